@@ -147,7 +147,7 @@ def _extend(cluster: Cluster, extend: d.Extend) -> None:
     job.first_request = job.first_request or (job.request if job.key else None)
     job.request = replace(job.request, min_runtime=asked, time_limit=extend.time_limit)
     job.min_runtime, run.protected_until = extend.min_runtime, run.start + extend.min_runtime
-    run.is_extended = True
+    run.is_extended, job.pools = True, extend.pools or job.pools
     set_timer(cluster, job)
     cluster.pool_of(job).update_run(job)
 

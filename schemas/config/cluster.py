@@ -118,6 +118,20 @@ class Config(Frozen, frozen=True):
         """A pool's settings. One that is not configured has the defaults."""
         return next((pool for pool in self.pools if pool.name == name), PoolConfig(name))
 
+    def policy_in(self, pool: str) -> Policy:
+        """The policy, with the pool's own cap on minimum runtime and its own grace."""
+        own, policy = self.pool(pool), self.policy
+        if own.max_min_runtime is not None:
+            default = min(policy.default_min_runtime, own.max_min_runtime)
+            policy = replace(
+                policy, max_min_runtime=own.max_min_runtime, default_min_runtime=default
+            )
+        return policy if own.grace is None else replace(policy, grace=own.grace)
+
+    def longest_min_runtime(self) -> Millis:
+        """The highest cap that any pool has."""
+        return max([self.policy.max_min_runtime, *(p.max_min_runtime or 0 for p in self.pools)])
+
     def is_tier_host(self, host: str) -> bool:
         """Whether the name is of the form that is reserved for the hosts that a tier grows."""
         prefixes = (pool.host_prefix(tier) for pool in self.pools for tier in pool.tiers)

@@ -57,7 +57,7 @@ class PoolConfig(Frozen, frozen=True):
 
     If it is `by_request`, it takes only jobs that name it. `topology` lists the labels that group
     its hosts, from the narrowest to the widest. `spending_cap` is the most that its tiers may cost
-    in any `spending_period`.
+    in any `spending_period`. A `max_min_runtime` or `grace` that is null is the policy's.
     """
 
     name: str
@@ -70,6 +70,8 @@ class PoolConfig(Frozen, frozen=True):
     shrink_order: tuple[str, ...] = ()
     spending_cap: float | None = None
     spending_period: Millis = 30 * DAY
+    max_min_runtime: Millis | None = None
+    grace: Millis | None = None
 
     def tier(self, name: str) -> Tier | None:
         return next((tier for tier in self.tiers if tier.name == name), None)
@@ -110,6 +112,9 @@ def _one_pool_faults(pool: PoolConfig, budgets: Collection[str]) -> Iterator[str
         yield "spending_cap is out of range. Use a number from 0 up."
     if not SECOND <= pool.spending_period <= LONGEST_DURATION:
         yield "spending_period is out of range. Use 1s to 100 years."
+    for name in ("max_min_runtime", "grace"):
+        if not 0 <= (getattr(pool, name) or 0) <= LONGEST_DURATION:
+            yield f"{name} is out of range. Use 0s to 100 years."
     for tier in pool.tiers:
         yield from (f"tier {tier.name[:40]!r}: {each}" for each in _tier_faults(pool, tier))
 

@@ -35,6 +35,7 @@ class Extend(Explained, frozen=True):
     """A running job gets a longer minimum runtime or time limit, and its later runs keep both.
 
     Both count from the run's start. `asked_min_runtime` is null if the owner has named none.
+    Its later runs go only to `pools`, which allow that minimum runtime. With none, they stay.
     """
 
     job: int
@@ -43,6 +44,7 @@ class Extend(Explained, frozen=True):
     time_limit: Millis | None
     why: c.Requested | c.Text
     asked_min_runtime: Millis | None = None
+    pools: tuple[str, ...] = ()
 
 
 class Preempt(Explained, frozen=True):

@@ -74,7 +74,8 @@ class TierView(Frozen, frozen=True):
 class PoolView(Frozen, frozen=True):
     """A pool. `gpus` and `cpus` count its ready hosts. `spent` covers the last `spending_period`.
 
-    A job that accepts several pools counts as queued in each of them.
+    A job that accepts several pools counts as queued in each of them. `max_min_runtime` and
+    `grace` are the most that a job can have here.
     """
 
     name: str
@@ -92,3 +93,4 @@ class PoolView(Frozen, frozen=True):
     spending_cap: float | None
     spending_period: float
     max_min_runtime: float
+    grace: float

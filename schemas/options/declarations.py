@@ -113,7 +113,7 @@ class SchedulingOptions(TypedDict, total=False):
         Seconds(), "time_limit", "stop a run after this long, which counts as a failure")]
     grace: Annotated[Duration | None, Option(
         Seconds(), "grace",
-        "the time from the stop signal to the kill, if less than the cluster's")]
+        "the time from the stop signal to the kill, if less than its pools allow")]
     requeue: Annotated[bool, Option(
         Switch(), "requeue",
         "without requeueing, the job is cancelled if it is preempted, "

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 from tenure.schemas import decisions as d
+from tenure.schemas.config.cluster import Config
 from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import Cause, Condition, HostSpec
 from tenure.schemas.jobs import Member, Outcome, SuspendedImage
@@ -36,6 +37,7 @@ class _TrackedJob:
     gpus: int
     min_runtime: Millis
     waits_for_jobs: bool
+    pools: tuple[str, ...]
     runs: int = 0
     members: tuple[Member, ...] = ()  # empty unless it runs
     start: Millis = 0
@@ -104,6 +106,7 @@ class Invariants:
     _policy_version: int = 0
     _now: Millis = 0
     _last_job: int = 0
+    _config: Config = field(default_factory=Config)
     _offsets: dict[tuple[str, str], int] = field(default_factory=dict)  # by log and topic
     _hosts: dict[str, HostSpec] = field(default_factory=dict)
     _lost: set[str] = field(default_factory=set)
@@ -156,6 +159,10 @@ class Invariants:
             case d.Amend(terms=terms):
                 job = self._waiting(decision)
                 job.gpus, job.min_runtime = terms.request.gpus, terms.min_runtime
+                job.pools = terms.pools
+                self._check_allowed(decision.job, terms.pools, terms.min_runtime, terms.grace)
+            case d.Configure():
+                self._config = decision.config
             case d.LetIn():
                 for job in filter(None, map(self._jobs.get, d.jobs_of(decision))):
                     job.waits_for_jobs = False
@@ -215,9 +222,29 @@ class Invariants:
         if admit.job <= self._last_job:
             raise self._broken(f"job {admit.job} is admitted after job {self._last_job}")
         waits_for_jobs = bool(admit.request.array or admit.request.after)
+        self._check_allowed(admit.job, admit.pools, admit.min_runtime, admit.grace)
         for id in d.jobs_of(admit):
-            self._jobs[id] = _TrackedJob(admit.request.gpus, admit.min_runtime, waits_for_jobs)
+            self._jobs[id] = _TrackedJob(
+                admit.request.gpus, admit.min_runtime, waits_for_jobs, admit.pools
+            )
             self._last_job = id
+
+    def _check_allowed(
+        self, job: int, pools: tuple[str, ...], min_runtime: Millis, grace: Millis
+    ) -> None:
+        """A job keeps its terms when a cap is lowered, so they are checked as they are given."""
+        for name in pools:
+            for what, given, key in (
+                ("minimum runtime", min_runtime, "max_min_runtime"),
+                ("grace", grace, "grace"),
+            ):
+                own = getattr(self._config.pool(name), key)
+                cap = getattr(self._config.policy, key) if own is None else own
+                if given > cap:
+                    raise self._broken(
+                        f"job {job} gets a {what} of {format_duration(given)} in pool {name}, "
+                        f"which allows {format_duration(cap)}"
+                    )
 
     def _place(self, place: d.Place) -> None:
         job = self._waiting(place)
@@ -231,6 +258,10 @@ class Invariants:
             raise self._broken(f"job {place.job} restores an image that its last run did not leave")
         self._check_shape(place, job.gpus)
         for member in place.members:
+            if (pool := self._host(member.host).pool) not in job.pools:
+                raise self._broken(
+                    f"job {place.job} is placed in {pool}, which is none of its pools"
+                )
             self._book(place.job, member)
         job.runs, job.members, job.left = place.run, place.members, ()
         job.start, job.is_stopping = self._now, False
@@ -274,6 +305,10 @@ class Invariants:
             raise self._broken(f"job {extend.job} has its minimum runtime cut while it runs")
         if extend.min_runtime and not job.min_runtime:
             raise self._broken(f"job {extend.job} gains protection in an unallocated run")
+        job.pools = extend.pools or job.pools
+        if extend.min_runtime > job.min_runtime:
+            running_in = self._host(job.members[0].host).pool
+            self._check_allowed(extend.job, (running_in, *job.pools), extend.min_runtime, 0)
         job.min_runtime, job.protected_until = extend.min_runtime, job.start + extend.min_runtime
 
     def _give_notice(self, notice: d.Preempt | d.Stop) -> None:

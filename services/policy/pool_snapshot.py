@@ -20,7 +20,7 @@ class PoolSnapshot:
         self.cluster = cluster
         self.pool = pool
         self.now = now
-        self.policy = cluster.config.policy
+        self.policy = cluster.config.policy_in(pool.name)
         self.headroom = self._debug_headroom()
         self.shortest_run = self.policy.scaled(tuning.SHORTEST_USEFUL_RUN)
         self._accounts = pool.ledger.accounts

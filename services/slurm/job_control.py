@@ -93,7 +93,7 @@ def _time_limit_keywords(limit: str, reference: str, partitions: Partitions) -> 
             raise BadInput(f"job {reference} has no time limit to change. Give a whole one.")
         step = parse_time_limit(limit[1:]) or 0
         limit = format_elapsed(max(1, now + (step if limit[0] == "+" else -step)))
-    timing = submission.time_keywords({"time": limit}, partitions)
+    timing = submission.time_keywords({"time": limit}, partitions.caps_of_job(reference))
     return timing | {"time_limit": timing["time_limit"] or 0}
 
 

@@ -58,6 +58,7 @@ def _pool_view(cluster: Cluster, pool: Pool, now: Millis) -> PoolView:
     ready = [slots.spec for slots in pool.hosts.values() if slots.ready]
     members = [member for host in pool.hosts for member in _members_on(cluster, host)]
     waiting = (job for job in cluster.live.values() if job.run is None)
+    policy = cluster.config.policy_in(pool.name)
     return PoolView(
         name=pool.name,
         by_request=pool.config.by_request,
@@ -73,7 +74,8 @@ def _pool_view(cluster: Cluster, pool: Pool, now: Millis) -> PoolView:
         spent=cluster.fleet.spent(pool.name, now),
         spending_cap=pool.config.spending_cap,
         spending_period=seconds(pool.config.spending_period),
-        max_min_runtime=seconds(cluster.config.policy.max_min_runtime),
+        max_min_runtime=seconds(policy.max_min_runtime),
+        grace=seconds(policy.grace),
     )
 
 

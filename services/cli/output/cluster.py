@@ -147,8 +147,8 @@ def _print_rows(rows: list[Row], optional: set[str]) -> None:
 
 
 def print_pools(pools: list[PoolView]) -> None:
-    headings = "POOL", ">READY", ">GPUS HELD", ">CPUS HELD", ">RUNNING", ">QUEUED", "NOTES"
-    print_table(headings, map(_pool_row, pools))
+    headings = "POOL", ">READY", ">GPUS HELD", ">CPUS HELD", ">RUNNING", ">QUEUED"
+    print_table((*headings, ">MAX MIN RUNTIME", ">GRACE", "NOTES"), map(_pool_row, pools))
     if tiers := [_tier_row(pool, tier) for pool in pools for tier in pool.tiers]:
         print()
         print_table(("POOL", "TIER", ">HOSTS", ">MIN", ">MAX", ">PRICE", "NOTES"), tiers)
@@ -158,7 +158,8 @@ def _pool_row(pool: PoolView) -> tuple[object, ...]:
     ready = f"{pool.ready_hosts}/{pool.hosts}"
     held = f"{pool.gpus_held:g}/{pool.gpus}", f"{pool.cpus_held:.0f}/{pool.cpus}"
     notes = "; ".join(_pool_notes(pool))
-    return pool.name, ready, *held, pool.jobs_running, pool.jobs_queued, notes
+    caps = format_seconds(pool.max_min_runtime), format_seconds(pool.grace)
+    return pool.name, ready, *held, pool.jobs_running, pool.jobs_queued, *caps, notes
 
 
 def _pool_notes(pool: PoolView) -> Iterator[str]:

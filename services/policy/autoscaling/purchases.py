@@ -115,7 +115,7 @@ def _most_of(snapshot: PoolSnapshot, tier: Tier, missing: int) -> int:
 
 def notice_needed(cluster: Cluster, pool: PoolConfig) -> Millis:
     """The longest that a host can take to empty, and so must be paid for in one period."""
-    policy = cluster.config.policy
+    policy = cluster.config.policy_in(pool.name)
     dump_time = cluster.config.suspend.dump_time if cluster.config.suspend.folder else 0
     return min(policy.max_min_runtime + dump_time + policy.grace, pool.spending_period)
 

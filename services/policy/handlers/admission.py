@@ -19,9 +19,10 @@ from tenure.schemas.limits import (
     MAX_TEXT_LENGTH,
 )
 from tenure.schemas.needs import Needs, need_faults
-from tenure.schemas.units import LONGEST_DURATION, NEVER, Millis, format_duration
+from tenure.schemas.units import LONGEST_DURATION, Millis, format_duration
 from tenure.schemas.wording import plural
 from tenure.services.policy.handlers.people import default_budget, person_named
+from tenure.services.policy.handlers.protection import Policies, protection_for, why_not_allowed
 from tenure.services.policy.placement.layouts import layouts_of, why_never_fits
 from tenure.services.policy.queue import caps, debug_lane
 from tenure.services.policy.queue.dependencies import gate_faults
@@ -70,41 +71,30 @@ def changed_request(job: Job, asked: JobRequest) -> JobRequest:
     return replace(asked, command=None, array=None, after=(), **kept)
 
 
-def min_runtime_for(cluster: Cluster, request: JobRequest, old: Job | None) -> Millis:
-    """A job that names none is protected up to its time limit, within the cluster's cap.
-
-    `old` is the job before a change. Its protection follows only a new limit, and does not grow
-    while it has a reservation, since other promises may count on it being short.
-    """
-    policy, limit = cluster.config.policy, request.time_limit
-    if request.min_runtime is not None:
-        wanted = request.min_runtime
-    elif old and (old.reservation or old.request.time_limit == limit):
-        wanted = old.min_runtime
-    else:
-        wanted = policy.default_min_runtime if limit is None else policy.max_min_runtime
-    return min(wanted, limit or NEVER)
-
-
 def _terms(
     cluster: Cluster, now: Millis, request: JobRequest, budget: str, old: Job | None = None
 ) -> Admit | str:
-    policy, min_runtime = cluster.config.policy, min_runtime_for(cluster, request, old)
-    is_cut = min_runtime < (request.min_runtime or 0)
     account = _restricted_account(cluster, request)
     shape = width_of(request), constraints_of(request.needs, account) or request.needs
     if isinstance(pools := _pools(cluster, request, shape), str):
         return pools
-    layouts = (each for pool in pools for each in layouts_of(pool, shape))
+    policies = _policies(cluster, pools)
+    if not (protection := protection_for(request, policies, old)):
+        known = cluster.pools_for(request.gpus)
+        others = [pool for pool in known if pool not in pools and layouts_of(pool, shape)]
+        return why_not_allowed(request, policies, _policies(cluster, others))
+    min_runtime, grace, names = protection
+    is_cut = min_runtime < (request.min_runtime or 0)
+    layouts = (each for pool in pools if pool.name in names for each in layouts_of(pool, shape))
     terms = Admit(
         job=old.id if old else cluster.last_job + 1,
         request=request,
         budget=budget,
         min_runtime=min_runtime,
-        grace=policy.grace if request.grace is None else request.grace,
+        grace=grace,
         why=c.Admitted(request.hold, request.time_limit if is_cut else None),
         debug=_is_debug(cluster, request, min_runtime),
-        pools=tuple(pool.name for pool in pools),
+        pools=names,
         gpu_part=max(layout.gpu_parts[1] for layout in layouts),
         account=account,
     )
@@ -114,6 +104,10 @@ def _terms(
         terms = _within_caps(cluster, now, terms, old)
     more_waiting = int(budget != old.budget) if old else request.size
     return next(caps.admission_faults(cluster, admitted(terms, now), more_waiting), terms)
+
+
+def _policies(cluster: Cluster, pools: list[Pool]) -> Policies:
+    return {pool.name: cluster.config.policy_in(pool.name) for pool in pools}
 
 
 def _within_caps(cluster: Cluster, now: Millis, terms: Admit, old: Job | None) -> Admit:
@@ -255,24 +249,23 @@ def _text_faults(request: JobRequest) -> Iterator[str]:
 
 
 def _term_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
-    policy = cluster.config.policy
     if request.budget is not None and request.budget not in cluster.leaves:
         yield budget_fault(cluster, request.budget)
     if request.budget in cluster.closed:
         yield f"budget {request.budget!r} is closed, and takes no new job. Use another."
-    for name, asked, cap in (
-        ("minimum runtime", request.min_runtime, policy.max_min_runtime),
-        ("grace", request.grace, policy.grace),
-        ("time limit", request.time_limit, LONGEST_DURATION),
+    for name, asked in (
+        ("minimum runtime", request.min_runtime),
+        ("grace", request.grace),
+        ("time limit", request.time_limit),
     ):
         if asked is not None and asked < 0:
-            yield f"the {name} is negative. Ask for 0 to {format_duration(cap)}."
-        if asked is not None and asked > cap:
-            most = format_duration(cap)
-            yield (
-                f"a {name} of {format_duration(asked)} is over the cap of {most}. "
-                f"Ask for {most} or less."
-            )
+            yield f"the {name} is negative. Ask for 0 or more."
+    if (limit := request.time_limit or 0) > LONGEST_DURATION:
+        most = format_duration(LONGEST_DURATION)
+        yield (
+            f"a time limit of {format_duration(limit)} is over the cap of {most}. "
+            f"Ask for {most} or less."
+        )
     if request.time_limit == 0:
         yield "a time limit of 0 leaves no time to run. Give a longer one, or none."
     if request.gpus < 0:

@@ -21,6 +21,7 @@ from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import LONGEST_DURATION, NEVER, SECOND, Millis, format_duration
 from tenure.services.policy import tuning
 from tenure.services.policy.handlers import admission
+from tenure.services.policy.handlers.protection import min_runtime_for
 from tenure.services.policy.queue import caps
 
 
@@ -36,7 +37,8 @@ def extend_run(cluster: Cluster, now: Millis, event: ChangeRequested) -> d.Exten
     asked = admission.changed_request(job, event.request)
     if fault := next(_faults(cluster, job, asked), None):
         return d.Refuse(d.Refusal.CONFLICT, fault, job.id)
-    min_runtime = max(job.min_runtime, admission.min_runtime_for(cluster, asked, job))
+    policy_in, pools = cluster.config.policy_in, job.pools
+    min_runtime = max(job.min_runtime, min_runtime_for(policy_in(job.pool), asked, job))
     if min_runtime > job.min_runtime:
         bound = min(_bounds(cluster, job, now))
         longest = max(job.min_runtime, bound.longest // SECOND * SECOND)
@@ -47,8 +49,10 @@ def extend_run(cluster: Cluster, now: Millis, event: ChangeRequested) -> d.Exten
             min_runtime = longest
     if (min_runtime, asked.time_limit) == (job.min_runtime, job.request.time_limit):
         return d.Refuse(d.Refusal.REPEATED, f"job {job.id} has those terms already", job.id)
+    if min_runtime > job.min_runtime:
+        pools = tuple(name for name in pools if policy_in(name).max_min_runtime >= min_runtime)
     why = c.Requested(c.RequestKind.EXTENDED, event.by)
-    return d.Extend(job.id, job.runs, min_runtime, asked.time_limit, why, asked.min_runtime)
+    return d.Extend(job.id, job.runs, min_runtime, asked.time_limit, why, asked.min_runtime, pools)
 
 
 def _faults(cluster: Cluster, job: Job, asked: JobRequest) -> Iterator[str]:
@@ -78,9 +82,10 @@ def _faults(cluster: Cluster, job: Job, asked: JobRequest) -> Iterator[str]:
 
 
 def _bounds(cluster: Cluster, job: Job, now: Millis) -> Iterator[Bound]:
-    policy, run = cluster.config.policy, job.running
+    policy, run = cluster.config.policy_in(job.pool), job.running
     most = policy.max_min_runtime
-    yield Bound(most, f"the cap is {format_duration(most)} from a run's start")
+    where = f" in pool {job.pool}" if len(cluster.pools_for(job.request.gpus)) > 1 else ""
+    yield Bound(most, f"the cap{where} is {format_duration(most)} from a run's start")
     if not job.min_runtime:
         yield Bound(0, "it started unallocated, on GPUs that its budget is not charged for")
     if run.demoted:

@@ -101,10 +101,13 @@ def _forgoes_image(old: JobRequest, new: JobRequest) -> bool:
 
 
 def _is_enlarged(old: Job, new: Job) -> bool:
-    """A longer time limit costs a job nothing, and nor does the protection that comes with it."""
+    """A longer time limit or another pool costs a job nothing, nor do the terms that follow."""
     was, asks = old.request.needs, new.request.needs
-    follows_limit = new.request.min_runtime is None and old.min_runtime
-    terms = ("width", "grace") if follows_limit else ("width", "grace", "min_runtime")
+    terms = ["width"]
+    if new.request.min_runtime is not None or not old.min_runtime:
+        terms.append("min_runtime")
+    if (old.request.grace, new.request.grace) != (None, None):
+        terms.append("grace")
     amounts = ("gpu_part", "gpu_memory_mib", "millicpus", "memory_mib", "hosts")
     return (
         (new.budget, bool(new.request.gpus)) != (old.budget, bool(old.request.gpus))

@@ -31,7 +31,7 @@ def why_blocked(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] =
             continue
         used = cluster.caps.meters[name].in_window(now)
         left = caps.max_gpu_hours * GPU_HOUR - used - job.parts * job.min_runtime
-        if left >= held * cluster.config.policy.max_min_runtime:
+        if left >= held * cluster.config.longest_min_runtime():
             continue  # There is enough even if all that it holds is protected for the longest time.
         protected = _protection_left(cluster, name, now, others)
         if protected > left:

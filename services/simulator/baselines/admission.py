@@ -26,13 +26,20 @@ from tenure.services.simulator.trace import OPTION_COLUMNS, TraceJob, option_cel
 def as_one_pool(cluster: ClusterFile) -> ClusterFile:
     budgets = tuple(Budget(budget.name, budget.weight) for budget in cluster.config.budgets)
     hosts = tuple(replace(host, pool=DEFAULT_POOL) for host in cluster.hosts)
-    return ClusterFile(replace(cluster.config, budgets=budgets, pools=()), hosts)
+    # The one pool allows the most that any does, so that it refuses no job that the core takes.
+    config = cluster.config
+    grace = max([config.policy.grace, *(pool.grace or 0 for pool in config.pools)])
+    policy = replace(config.policy, max_min_runtime=config.longest_min_runtime(), grace=grace)
+    return ClusterFile(replace(config, budgets=budgets, policy=policy, pools=()), hosts)
 
 
 def ignored_settings(cluster: ClusterFile, trace: Sequence[TraceJob]) -> Iterator[str]:
     """What the files ask for that a baseline cannot honour."""
     config = cluster.config
-    has_rules = any(pool.weights or pool.by_request for pool in config.pools)
+    has_rules = any(
+        pool.weights or pool.by_request or config.policy_in(pool.name) != config.policy
+        for pool in config.pools
+    )
     if has_rules or len({host.pool for host in cluster.hosts}) > 1:
         yield "pools"
     if any(pool.tiers for pool in config.pools):

@@ -5,6 +5,7 @@ from functools import cached_property
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.http.hosts import HostView, PoolView
+from tenure.schemas.jobs import JobState
 from tenure.schemas.wording import plural
 from tenure.services.client.client import Client
 from tenure.services.slurm.messages import warn
@@ -25,7 +26,23 @@ class Partitions:
         self.names = _check_names(names, list(every))
         open_to_all = [pool for pool in every.values() if not pool.by_request]
         self.pools: list[PoolView] = [every[name] for name in self.names] or open_to_all
-        self.max_min_runtime = next(iter(every.values())).max_min_runtime
+        self._caps = {name: pool.max_min_runtime for name, pool in every.items()}
+
+    def caps_for(self, layout: TaskLayout) -> list[float]:
+        """The caps on minimum runtime of the pools that have such nodes, or may grow them."""
+        if len(caps := set(self._caps.values())) == 1:
+            return list(caps)
+        suited = {host.pool for host in self.hosts if _fits(layout, host)}
+        pools = [pool for pool in self.pools if pool.tiers or pool.name in suited]
+        return [pool.max_min_runtime for pool in pools] or list(caps)
+
+    def caps_of_job(self, reference: str) -> list[float]:
+        """The caps of the pools that are named, or else of those where the job runs or waits."""
+        if len(caps := set(self._caps.values())) == 1:
+            return list(caps)
+        job = self.client.job(reference.removesuffix("_*"))
+        names = self.names or (job.pools if job.state is JobState.QUEUED else [job.pool])
+        return [self._caps[name] for name in names if name in self._caps] or list(caps)
 
     @cached_property
     def all_hosts(self) -> list[HostView]:
@@ -63,6 +80,10 @@ def _check_names(partitions: list[str], pools: list[str]) -> list[str]:
 
 def _usable_cpus(host: HostView, with_gpus: bool) -> int:
     return max(1, host.cpus - host.cpus_aside) if with_gpus else host.cpus_aside
+
+
+def _fits(layout: TaskLayout, host: HostView) -> bool:
+    return host.gpus >= layout.gpus and _usable_cpus(host, layout.gpus > 0) >= layout.cpus
 
 
 def lay_out(wanted: ResourceRequest, partitions: Partitions) -> TaskLayout:
@@ -106,9 +127,7 @@ def _fewest_nodes(wanted: ResourceRequest, partitions: Partitions) -> int:
         kinds = {(h.gpus, h.cpus, h.cpus_aside): h for h in partitions.hosts}.values()
         for nodes in range(1, min(most, len(partitions.hosts)) + 1):
             layout = _layout_on(wanted, nodes)
-            gpus, cpus = layout.gpus, layout.cpus
-            fits = (h.gpus >= gpus and _usable_cpus(h, gpus > 0) >= cpus for h in kinds)
-            if wanted.gpus % nodes == 0 and any(fits):
+            if wanted.gpus % nodes == 0 and any(_fits(layout, host) for host in kinds):
                 return nodes
     return 1
 
@@ -120,8 +139,7 @@ def _check_cpus(layout: TaskLayout, partitions: Partitions) -> None:
     most = max((_usable_cpus(host, with_gpus) for host in hosts), default=layout.cpus)
     if layout.cpus <= most:
         return
-    others = (h for h in partitions.all_hosts if h.gpus >= layout.gpus)
-    other_pool = next((h.pool for h in others if _usable_cpus(h, with_gpus) >= layout.cpus), None)
+    other_pool = next((host.pool for host in partitions.all_hosts if _fits(layout, host)), None)
     remedies = [f"Ask for at most {most} on each node"]
     remedies += [f"use --partition={other_pool}"] if other_pool else []
     if not with_gpus and any(h.gpus and _usable_cpus(h, True) >= layout.cpus for h in hosts):

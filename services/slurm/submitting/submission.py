@@ -64,7 +64,7 @@ def prepare_submission(
     )
     variables = environment.at_submission(given, wanted, layout)
     plan = BatchPlan(notes, variables, script, tuple(command[1:]), notice)
-    timing = time_keywords(given, partitions)
+    timing = time_keywords(given, partitions.caps_for(layout))
     with warnings.catch_warnings(record=True, action="always") as unsent:
         submission = client.prepare(
             module_command("running.batch"),
@@ -121,10 +121,14 @@ def identity_keywords(given: Flags, partitions: Partitions) -> Keywords:
     }
 
 
-def time_keywords(given: Flags, partitions: Partitions) -> Keywords:
-    """With no --time-min, admission protects the job up to its time limit."""
+def time_keywords(given: Flags, caps: list[float]) -> Keywords:
+    """With no --time-min, admission protects the job up to its time limit.
+
+    `caps` are those of its pools. That protection is within the lowest. With --time-min the job
+    waits only in the pools that allow it, so the highest counts.
+    """
     limit, least = (_whole_minutes(given.get(flag, "0")) for flag in ("time", "time-min"))
-    protected, cap = least or limit, partitions.max_min_runtime
+    protected, cap = least or limit, max(caps) if least else min(caps)
     if protected and protected > cap:
         warn(
             f"--{'time-min' if least else 'time'} is over the "

@@ -55,6 +55,8 @@ gpu_packing = "spread"
 topology = ["zone"]
 shrink_order = ["spot"]
 spending_cap = 1000
+max_min_runtime = "7d"
+grace = 0
 
 [[pools.cloud.tiers]]
 name = "spot"
@@ -120,6 +122,8 @@ def test_queues_pools_and_jobs(read):
             tiers=(Tier("spot", host, 4, price=12.5, provider=Provider.LOCAL, idle_after=MINUTE),),
             shrink_order=("spot",),
             spending_cap=1000,
+            max_min_runtime=7 * DAY,
+            grace=0,
         ),
     )
     assert config.jobs == JobSettings('echo "\\n"', webhooks=("https://hooks.example/",))
@@ -154,6 +158,7 @@ def test_queues_pools_and_jobs(read):
         ("[queues.default]\nperiod = 0", "period out of range"),
         ('[[pools]]\nname = "p"', r"a line like \[pools.h100\]"),
         ("[pools.p]\nspending_cap = nan", "spending_cap .* is nan"),
+        ('[pools.p]\ngrace = "long"', r"grace in \[pools.p\]: 'long' is not a duration"),
         ("[pools.p]\nweights = { x = 1 }", "'x', which is not in"),
         ('[pools.p]\nshrink_order = ["x"]', "none of its tiers"),
         ("[pools.p.tiers]\ngpus = 1", r"Start each tier with \[\[pools.p.tiers\]\]"),

@@ -6,12 +6,14 @@ from msgspec.structs import replace
 
 from tenure.schemas import decisions as d
 from tenure.schemas.causes import Text
+from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.pools import PoolConfig
 from tenure.schemas.events import HostSilent
 from tenure.schemas.hosts import Cause, HostSpec
 from tenure.schemas.jobs import After, Ending, JobRequest, JobState, Member, Outcome
 from tenure.schemas.limits import MAX_DECISIONS_PER_STEP
 from tenure.schemas.steps import Intake, Step
-from tenure.schemas.units import HOUR
+from tenure.schemas.units import HOUR, MINUTE
 from tenure.services.audit import invariants
 from tenure.services.audit.invariants import BrokenRule, Invariants
 
@@ -96,6 +98,18 @@ BROKEN = {
     "more than is left of the memory": [
         d.AddHost(HostSpec("c", 2, 2, memory_mib=100), Text("")),
         place(SMALL, Member("c", (0,), memory_mib=51)),
+    ],
+    "job 6 gets a grace of 6m in pool default, which allows 5m": [
+        replace(admit(6, 1), grace=6 * MINUTE)
+    ],
+    "job 6 gets a minimum runtime of 1h in pool default, which allows 1m": [
+        d.Configure(Config(pools=(PoolConfig("default", max_min_runtime=MINUTE),)), Text("")),
+        admit(6, 1),
+    ],
+    "job 1 gets a minimum runtime of 9h in pool default, which allows 8h": [extend(9 * HOUR)],
+    "job 6 is placed in default, which is none of its pools": [
+        replace(admit(6, 1), pools=("other",)),
+        place(6, on("c", 0)),
     ],
     "device 0 of c, which has 0": [place(SMALL, Member("c", (0,), devices=(0,)))],
     "a is removed while it is in use": [d.RemoveHost("a", Text(""))],

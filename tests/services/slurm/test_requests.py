@@ -91,6 +91,29 @@ def test_a_cluster_with_no_pools_or_models_takes_any_with_a_warning(call, tmp_pa
         assert plain.client.wait(int(out)).state == "succeeded"
 
 
+def test_time_is_held_against_the_caps_of_the_jobs_own_pools(call, tmp_path, monkeypatch):
+    config = (
+        '[[hosts]]\nname = "g"\npool = "gpu"\ngpus = 8\n'
+        '[[hosts]]\nname = "c"\npool = "cpu"\ngpus = 0\n'
+        '[pools.cpu]\nmax_min_runtime = "7d"\n'
+    )
+    with LiveCluster(tmp_path, config) as lab:
+        monkeypatch.setenv("TENURE_HOME", str(lab.home))
+
+        def terms(flags):
+            code, out, said = call(f"sbatch -H --parsable --wrap=: {flags}")
+            assert code == 0, said
+            job = lab.client.job(int(out))
+            return job.min_runtime / 3600, job.pools, "over the 8h" in said
+
+        assert terms("-p cpu -t 5-0") == (120, ("cpu",), False)
+        assert terms("-t 5-0") == (8, ("cpu", "gpu"), True)
+        assert terms("--time-min 5-0") == (120, ("cpu",), False)
+        assert terms("-G 1 --time-min 5-0") == (8, ("gpu",), True)
+        assert call("scontrol update JobId=1 TimeLimit=6-0") == (0, "", "")
+        assert lab.client.job(1).min_runtime == 6 * 86400
+
+
 def test_singleton_waits_for_the_jobs_of_that_name(submitted):
     first, _ = submitted("-J one"), submitted("-J two")
     assert [each["job"] for each in submitted("-J one -d singleton")["after"]] == [first["id"]]

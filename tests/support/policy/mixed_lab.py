@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb
 from tenure.schemas.config.cluster import Caps
+from tenure.schemas.config.pools import PoolConfig
 from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import After, Array, Awaited, Ending, Span
 from tenure.schemas.units import DAY, HOUR, MINUTE
@@ -34,10 +35,22 @@ class MixedLab(VariedLab):
             debug_lane=pick((True, True, False)),
         )
         health = replace(event.config.health, max_drains=pick((None, 0, 9)))
-        return replace(event, config=replace(event.config, policy=policy, health=health))
+        pools = tuple(
+            replace(
+                pool,
+                max_min_runtime=pick((None, None, 20 * MINUTE, 2 * DAY)),
+                grace=pick((None, None, 0, 20 * MINUTE)),
+            )
+            for pool in (*event.config.pools, PoolConfig("default"))
+        )
+        config = replace(event.config, policy=policy, health=health, pools=pools)
+        return replace(event, config=config)
 
     def _submit(self):
         pick, (event,) = self.random.choice, super()._submit()
+        if self.random.random() < 0.15:
+            longer = pick(({"min_runtime": DAY}, {"time_limit": DAY}, {"grace": 10 * MINUTE}))
+            event = replace(event, request=replace(event.request, **longer))
         if not self.faults or self.random.random() < 0.7:
             return [event]
         awaited = (After(self._any_job(), pick(list(Awaited)), pick((False, True))) for _ in "ab")

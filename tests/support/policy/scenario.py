@@ -168,13 +168,19 @@ class ScenarioPlayer:
         yield e.RequeueRequested(int(id), self.cluster.jobs[int(id)].runs, "owner")
 
     def change(self, id, **terms):
-        request = replace(self.cluster.jobs[int(id)].request, **values(terms))
+        terms = values(terms) | ({"pools": listed(terms["pools"])} if "pools" in terms else {})
+        request = replace(self.cluster.jobs[int(id)].request, **terms)
         limit, suspend = request.time_limit or None, Suspend(request.suspend)
         request = replace(request, time_limit=limit, suspend=suspend)
         yield e.ChangeRequested(int(id), request, "owner")
 
     def terms(self, id):
         job = self.cluster.jobs[int(id)]
+        if len(self.cluster.pools_for(job.request.gpus)) > 1:
+            grace = format_duration(job.grace)
+            self.told.append(
+                f"job {id} may run in {' or '.join(job.pools)}, with a grace of {grace}"
+            )
         lane = ", and may use the debug lane" if job.debug else ""
         self.told.append(
             f"job {id} has {_durations(job.min_runtime, job.request.time_limit)}{lane}"
