@@ -13,7 +13,7 @@ from tenure.schemas.limits import (
     MAX_TEXT_LENGTH,
 )
 from tenure.schemas.needs import label_faults
-from tenure.schemas.units import LARGEST_SIZE, MiB
+from tenure.schemas.units import LARGEST_SIZE, WHOLE, MiB, Parts
 
 DEFAULT_POOL = "default"
 
@@ -34,6 +34,9 @@ class Device(Frozen, frozen=True):
 class CpusAndMemory(NamedTuple):
     cpus: int
     memory_mib: MiB
+
+    def is_less_than(self, millicpus: Parts, memory_mib: MiB) -> bool:
+        return millicpus > self.cpus * WHOLE or memory_mib > self.memory_mib
 
 
 class HostSpec(Frozen, frozen=True):
@@ -77,7 +80,8 @@ class HostSpec(Frozen, frozen=True):
     def supply(self, with_gpus: bool) -> CpusAndMemory:
         """The CPUs and memory that are for jobs with GPUs, or else for jobs without.
 
-        They are kept apart so that a job with no GPU can never leave a GPU without CPUs.
+        They are kept apart so that a job with no GPU can never leave a GPU without CPUs. Only a
+        job with all the GPUs may have more, and it then *takes the host*.
         """
         aside = self.cpus_aside if self.gpus else self.cpus
         if aside is None:

@@ -4,6 +4,7 @@ from collections.abc import Container, Iterable
 
 from tenure.projections.state.jobs import Job
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.hosts import CpusAndMemory
 from tenure.schemas.jobs import Member
 from tenure.schemas.units import WHOLE
 
@@ -35,10 +36,12 @@ class Allocation(Frozen, frozen=True):
     def is_in_way_of(self, reservation: "Allocation") -> bool:
         return self.clashes_with(reservation) or self.job.id in reservation.job.reserved.victims
 
-    def load(self) -> Load:
+    def load(self, supply: CpusAndMemory) -> Load:
+        """A member that takes its host has the rest from the supply for jobs with no GPU."""
         member = self.member
         load = {(GPU, index): member.gpu_part for index in member.gpus}
-        load[CPUS], load[MEMORY] = member.millicpus, member.memory_mib
+        load[CPUS] = min(member.millicpus, supply.cpus * WHOLE)
+        load[MEMORY] = min(member.memory_mib, supply.memory_mib)
         for index in member.devices:
             load[DEVICE, index] = 1
         return load
@@ -49,6 +52,7 @@ def peak_load(
     reserved: Iterable[Allocation],
     new: Allocation,
     victims: Container[int],
+    supply: CpusAndMemory,
 ) -> Load:
     """A bound on the load from now on, if `new` starts once the runs in `victims` have left.
 
@@ -64,11 +68,11 @@ def peak_load(
             if run.is_in_way_of(reservation):
                 total = load
                 break
-        for what, amount in run.load().items():
+        for what, amount in run.load(supply).items():
             total[what] = total.get(what, 0) + amount
     pairs = [*zip(in_way_of, reserved, strict=True), *([(of_victims, new)] if victims else [])]
     for leaving, reservation in pairs:
-        coming = reservation.load()
+        coming = reservation.load(supply)
         for what in leaving.keys() | coming.keys():
             peak[what] = peak.get(what, 0) + max(leaving.get(what, 0), coming.get(what, 0))
     return peak

@@ -56,6 +56,8 @@ class Cluster:
         if (name, Unit.GPU) not in self.pools:
             pools = self.pools | {(name, unit): Pool(name, unit, self.config) for unit in Unit}
             self.pools = dict(sorted(pools.items(), key=lambda item: item[0][0]))
+            of_gpus, of_cpus = self.pools[name, Unit.GPU], self.pools[name, Unit.CPU]
+            of_gpus.twin, of_cpus.twin = of_cpus, of_gpus
 
     def pools_for(self, gpus: int) -> list[Pool]:
         """The pools that have hosts, or can grow some, in the unit that such a job uses."""

@@ -66,6 +66,9 @@ def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStat
             start_by = other.job.reserved.start_by
             if start_by < job.reserved.start_by and other.clashes_with(reserved):
                 ends.append(start_by + other.job.min_runtime + other.job.grace)
+        if slots.twin.taken_by and slots.is_taken_for(job):
+            runs |= {id: run.job for id, run in slots.twin.running.items()}
+            ends += slots.twin.ends_of_reserved()
     ends += [run.gone_by(0) for run in runs.values()]
     victims = [runs[id] for id in sorted(runs) if runs[id].running.notice is None]
     start_by, clear_by = job.reserved.start_by, max(ends, default=0)
@@ -86,6 +89,7 @@ class Pool:
     def __init__(self, name: str, unit: Unit, config: Config) -> None:
         self.name = name
         self.unit = unit
+        self.twin = self  # the same pool's other unit
         self.config = config.pool(name)
         self.ledger = FairShareLedger(config.budgets_in(name), config.policy.window)
         self.hosts: dict[str, Slots] = {}
@@ -118,6 +122,8 @@ class Pool:
         if slots is None or slots.spec != spec:
             self.cache = {}
         slots = self.hosts[spec.name] = self.numbered[host.number] = slots or Slots(host)
+        if twin := self.twin.hosts.get(spec.name):
+            slots.twin, twin.twin = twin, slots
         slots.spec, slots.size, slots.ready = spec, self.unit.count_on(spec), host.ready
         slots.avoided = mask_of(host.avoided) if self.unit is Unit.GPU else 0
         slots.supply = spec.supply(with_gpus=self.unit is Unit.GPU)
@@ -237,3 +243,16 @@ class Pool:
             self._statuses.pop(id, None)
         self.free.update(slots, slots.shared_left)
         self.spare.update(slots, slots.spare_shared_left)
+        if self.unit is _CPU:
+            for job in slots.taken_by:
+                self.twin._statuses.pop(job.id, None)
+        elif slots.has_amounts or slots.twin.taken_by:
+            self._note_who_takes(slots)
+
+    def _note_who_takes(self, slots: Slots) -> None:
+        """Closes a host's CPU slots while some job takes the host, and opens them afterwards."""
+        held = slots.running | slots.reserved
+        jobs = tuple(held[id].job for id in sorted(held) if slots.is_taken_for(held[id].job))
+        if jobs or slots.twin.taken_by:
+            slots.twin.taken_by = jobs
+            self.twin._reindex(slots.twin)

@@ -2,14 +2,19 @@
 
 A *slot* is a GPU or, for jobs with no GPU, a CPU. A slot is *free* if no run has it, and *spare* if
 it is free or its run yields: one that is unallocated, demoted or already stopping.
+
+A job with all of a host's GPUs may ask for more CPUs or memory than come with them. It then *takes
+the host*: while it runs or is reserved there, no CPU slot is free or spare, and the runs that hold
+those slots are in its way.
 """
 
 from collections.abc import Callable, Iterable, Iterator
 
 from tenure.projections.state.allocations import Allocation, Mask
 from tenure.projections.state.hosts import Host
+from tenure.projections.state.jobs import Job
 from tenure.schemas.hosts import CpusAndMemory
-from tenure.schemas.units import NEVER, WHOLE, Parts
+from tenure.schemas.units import NEVER, WHOLE, Millis, Parts
 from tenure.schemas.wording import natural_key
 
 SharedLeft = dict[int, Parts]  # what is left of each GPU that is shared
@@ -54,6 +59,8 @@ class Slots:
         self.avoided: Mask = 0  # busy outside any run
         self.running: dict[int, Allocation] = {}
         self.reserved: dict[int, Allocation] = {}
+        self.twin = self  # the same host's slots of the other unit
+        self.taken_by: tuple[Job, ...] = ()  # for CPU slots: the jobs that take the host, by id
 
         self.free: Mask = 0
         self.spare: Mask = 0
@@ -66,8 +73,29 @@ class Slots:
         """The free slots, and the shared GPUs of which this much is left."""
         return self.free | mask_of(gpu for gpu, left in self.shared_left.items() if left >= part)
 
+    def is_taken_for(self, job: Job) -> bool:
+        """Whether the job would take the host, if it had these slots."""
+        needs = job.request.needs
+        return job.request.gpus > 0 and self.supply.is_less_than(needs.millicpus, needs.memory_mib)
+
+    def runs_in_way_of(self, reservation: Allocation) -> list[Job]:
+        runs = [run.job for run in self.running.values() if run.is_in_way_of(reservation)]
+        if self.is_taken_for(reservation.job):
+            runs += [run.job for run in self.twin.running.values()]
+        return runs
+
+    def jobs_waiting_for(self, run: Allocation) -> list[Job]:
+        """The jobs whose reservations this run is in the way of."""
+        jobs = [each.job for each in self.reserved.values() if run.is_in_way_of(each)]
+        return jobs + [job for job in self.taken_by if job.reservation]
+
+    def ends_of_reserved(self) -> list[Millis]:
+        """When each reserved job can be gone again, if it starts at the last moment."""
+        jobs = (each.job for each in self.reserved.values())
+        return [job.reserved.start_by + job.min_runtime + job.grace for job in jobs]
+
     def recount(self) -> None:
-        free = spare = (1 << self.size) - 1 & ~self.avoided
+        free = spare = 0 if self.taken_by else (1 << self.size) - 1 & ~self.avoided
         reserved_mask, has_amounts = 0, False
         for running in self.running.values():
             free &= ~running.mask

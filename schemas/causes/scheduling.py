@@ -113,6 +113,10 @@ class VictimBackfilled(DecisionCause, frozen=True):
     words = "it was backfilled onto GPUs that are reserved for that job"
 
 
+class PreemptorTakesHost(DecisionCause, frozen=True):
+    words = "that job has all of the host's GPUs, and needs its CPUs or memory too"
+
+
 class DebugLaneFull(DecisionCause, frozen=True):
     words = "it is unallocated, and the debug lane needs free GPUs"
 
@@ -132,7 +136,9 @@ class CappedUse(DecisionCause, frozen=True):
 
 _ByPreemptor = OverShare | TurnWithinBudget | PreemptorStarved | PreemptorInDebugLane
 _ByVictim = VictimIdle | VictimUnallocated | VictimBackfilled
-PreemptionGround = _ByPreemptor | _ByVictim | DebugLaneFull | CappedUse | OnHost | Text
+PreemptionGround = (
+    _ByPreemptor | PreemptorTakesHost | _ByVictim | DebugLaneFull | CappedUse | OnHost | Text
+)
 
 
 class Preempted(DecisionCause, frozen=True):

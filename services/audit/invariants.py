@@ -52,6 +52,7 @@ class Bookings:
 
     def __init__(self) -> None:
         self._held: dict[tuple[str, str], dict[int, int]] = {}  # by ("GPU 3", host), then by job
+        self._booked: dict[tuple[int, str], list[str]] = {}  # by job and host
 
     def is_in_use(self, host: str) -> bool:
         return any(name == host for _, name in self._held)
@@ -78,13 +79,14 @@ class Bookings:
                 else:
                     fault = f"job {job} gets more than is left of {what} of {host.name}"
             holders[job] = holders.get(job, 0) + amount
+            self._booked.setdefault((job, host.name), []).append(what)
         return fault
 
-    def free(self, job: int, member: Member, host: HostSpec) -> None:
-        for what, _, _ in _amounts(member, host):
-            del self._held[what, host.name][job]
-            if not self._held[what, host.name]:
-                del self._held[what, host.name]
+    def free(self, job: int, host: str) -> None:
+        for what in self._booked.pop((job, host)):
+            del self._held[what, host][job]
+            if not self._held[what, host]:
+                del self._held[what, host]
 
 
 def _amounts(member: Member, host: HostSpec) -> Iterator[tuple[str, int, int]]:
@@ -93,6 +95,17 @@ def _amounts(member: Member, host: HostSpec) -> Iterator[tuple[str, int, int]]:
     yield from ((f"CPU {index}", 1, 1) for index in member.cpus)
     yield from ((f"device {index}", 1, 1) for index in member.devices)
     supply, whose = host.supply(bool(member.gpus)), "with" if member.gpus else "without"
+    has_all_gpus = member.gpu_part == WHOLE and 0 < len(member.gpus) == host.gpus
+    if has_all_gpus and (
+        member.millicpus > supply.cpus * WHOLE or member.memory_mib > supply.memory_mib
+    ):
+        # It takes the host, so it books both supplies in full, and leaves nothing for another run.
+        yield "the CPUs", member.millicpus, host.cpus * WHOLE
+        yield "the memory", member.memory_mib, host.memory_mib
+        for whose, (cpus, memory) in (("with", supply), ("without", host.supply(False))):
+            yield f"the CPUs for jobs {whose} GPUs", cpus * WHOLE, cpus * WHOLE
+            yield f"the memory for jobs {whose} GPUs", memory, memory
+        return
     yield f"the CPUs for jobs {whose} GPUs", member.millicpus, supply.cpus * WHOLE
     yield f"the memory for jobs {whose} GPUs", member.memory_mib, supply.memory_mib
 
@@ -340,7 +353,7 @@ class Invariants:
         if end.outcome is Outcome.PREEMPTED:
             self._check_unprotected(end.job)
         for member in job.members:
-            self._bookings.free(end.job, member, self._host(member.host))
+            self._bookings.free(end.job, member.host)
         job.members, job.image = (), end.image
         self._unsettled.add(end.job)
 

@@ -92,6 +92,7 @@ def cycle(plan: Plan) -> None:
     caps.preempt_runs_past_their_cap(plan)
     resizing.resize_pools(plan)
     budget_changes.remove_closed_budgets(plan)
+    reservations.wake_for_reservations(plan)
     timers.wake_for_timers(plan)
 
 
@@ -108,5 +109,4 @@ def schedule_pool(plan: Plan, snapshot: PoolSnapshot) -> None:
     scheduling.start_by_standing(plan, snapshot)
     scheduling.restore_debug_headroom(plan, snapshot)
     scheduling.fill_with_unallocated(plan, snapshot)
-    reservations.wake_for_reservations(plan, snapshot)
     scheduling.wake_for_full_pass(plan, snapshot)

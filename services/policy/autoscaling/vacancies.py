@@ -110,6 +110,8 @@ class Vacancies:
     def _part_of(self, spec: HostSpec, job: Job, layout: Layout) -> float:
         """The largest part that it takes of anything that the host has."""
         needs, supply = job.request.needs, spec.supply(job.request.gpus > 0)
+        if supply.is_less_than(needs.millicpus, needs.memory_mib):
+            return 1.0  # It takes the host.
         return max(
             layout.each * gpu_part_on(spec, needs) / WHOLE / self.snapshot.pool.unit.count_on(spec),
             needs.millicpus / WHOLE / supply.cpus,

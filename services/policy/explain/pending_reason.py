@@ -10,6 +10,7 @@ from tenure.services.policy import tuning
 from tenure.services.policy.autoscaling.purchases import describe_growth
 from tenure.services.policy.explain.dry_run import DryRun, Feasibility
 from tenure.services.policy.explain.shortfall import shortfall
+from tenure.services.policy.explain.taken_hosts import describe_taken, needs_taken_hosts
 from tenure.services.policy.placement.layouts import suited_hosts, why_never_fits
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.pool_snapshot import PoolSnapshot
@@ -36,6 +37,11 @@ def pending_reason(dry_run: DryRun, job: Job) -> PendingReason:
     if kind is Feasibility.CAPPED:
         return PendingReason(caps.why_blocked(snapshot.cluster, job, snapshot.now) or "")
     brief, detail = _in_queue(dry_run, job)
+    if kind is not Feasibility.HAS_ROOM and (taken := describe_taken(snapshot, job)):
+        if kind is not Feasibility.HOSTS_OUT and needs_taken_hosts(snapshot, job):
+            brief, detail = taken, "Meanwhile no job without GPUs starts there."
+        else:
+            detail = f"Also, {taken}. {detail}"
     growth = "" if kind is Feasibility.HAS_ROOM else describe_growth(snapshot, job)
     return PendingReason(brief, f"{growth} {detail}".strip())
 
@@ -59,7 +65,9 @@ def _in_queue(dry_run: DryRun, job: Job) -> PendingReason:
 
 def _reserved(snapshot: PoolSnapshot, job: Job) -> PendingReason:
     brief = f"reserved on {first_few([member.host for member in job.reserved.members])}"
-    victims = snapshot.pool.reservation_status(job).victims
+    victims = (status := snapshot.pool.reservation_status(job)).victims
+    if not (victims or status.has_stopping_victims or status.clear):
+        return PendingReason(brief, "A job that was promised an earlier start there goes first.")
     last = max(victims, key=lambda victim: victim.running.protected_until, default=None)
     if last is None or last.running.protected_until <= snapshot.now:
         return PendingReason(brief, "The runs in its way are stopping.")

@@ -5,6 +5,7 @@ from tenure.projections.state.jobs import Job
 from tenure.projections.state.slots import Slots, lowest
 from tenure.schemas.units import WHOLE, format_size
 from tenure.schemas.wording import first_few, plural
+from tenure.services.policy.explain.taken_hosts import describe_cpu_jobs
 from tenure.services.policy.placement import topology
 from tenure.services.policy.placement.amounts import shortage
 from tenure.services.policy.placement.layouts import Layout, layouts_of, suited_hosts
@@ -63,6 +64,8 @@ def _shortfall_of_hosts(job: Job, layout: Layout, large: list[Slots]) -> str | N
 
 
 def _shortfall_of_amounts(slots: Slots, job: Job, layout: Layout) -> str | None:
+    if in_way := describe_cpu_jobs(slots, job):
+        return in_way
     mask = lowest(_unreserved(slots, job), layout.each)
     lack = shortage(slots, Allocation(job, mask, grant(job.request, slots, mask)), set())
     if MEMORY in lack:

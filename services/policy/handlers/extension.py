@@ -112,7 +112,7 @@ def _deadlines(cluster: Cluster, job: Job, now: Millis) -> Iterator[tuple[Millis
         if host.maintenance:
             time = host.maintenance.empty_by
             yield time, f"{slots.host} is due for maintenance in {_from_now(time, now)}"
-        for other in (each.job for each in slots.reserved.values() if own.is_in_way_of(each)):
+        for other in slots.jobs_waiting_for(own):
             time = other.reserved.start_by
             yield time, f"job {other.id} is promised a start there in {_from_now(time, now)}"
 

@@ -1,7 +1,8 @@
 """Fits what a job needs by amount: parts of GPUs, CPUs, memory and devices.
 
 `shared_offer` chooses the GPUs that a job gets a part of. `with_amounts` then checks any offer
-against the rest, and adds the victims that it takes to have enough.
+against the rest, and adds the victims that it takes to have enough. For a job that takes the host,
+those are all its runs with no GPU.
 """
 
 from typing import NamedTuple
@@ -17,9 +18,8 @@ from tenure.projections.state.allocations import (
     Load,
     peak_load,
 )
-from tenure.projections.state.pool import Unit
 from tenure.projections.state.slots import Slots, indices_of, mask_of
-from tenure.schemas.units import WHOLE, Millis, Parts
+from tenure.schemas.units import NEVER, WHOLE, Millis, Parts
 from tenure.services.policy.placement.offers import Offer, SearchScope, devices_for, grant
 from tenure.services.policy.placement.topology import best_connected
 from tenure.services.policy.placement.victims import Eviction, cheapest_cover
@@ -30,6 +30,28 @@ def with_amounts(scope: SearchScope, offer: Offer) -> Offer | None:
     slots, job = offer.slots, scope.job
     if not (job.has_amounts or slots.has_amounts):
         return offer
+    found = _within_supply(scope, offer)
+    return _with_cpu_slots(scope, found) if found and slots.is_taken_for(job) else found
+
+
+def _with_cpu_slots(scope: SearchScope, offer: Offer) -> Offer | None:
+    """The offer once the host's jobs with no GPU are gone.
+
+    The search that preempts budgeted runs also waits out the jobs that have a reservation there.
+    On a busy host some job always has one, so this one would never start otherwise.
+    """
+    cpu_slots = offer.slots.twin
+    if not (cpu_slots.running or cpu_slots.reserved):
+        return offer
+    eviction = scope.eviction(run.job for run in cpu_slots.running.values())
+    if eviction is None or (cpu_slots.reserved and scope.until != NEVER):
+        return None
+    ready = max(offer.ready, eviction[0], *cpu_slots.ends_of_reserved())
+    return replace(offer, ready=ready, cost=offer.cost + eviction[1], is_free=False)
+
+
+def _within_supply(scope: SearchScope, offer: Offer) -> Offer | None:
+    slots, job = offer.slots, scope.job
     if (devices := _devices(scope, slots)) is None:
         return None
     new = Allocation(job, offer.mask, grant(job.request, slots, offer.mask, devices))
@@ -42,7 +64,7 @@ def with_amounts(scope: SearchScope, offer: Offer) -> Offer | None:
     takeable = sorted((ends[id], cost, id) for id, cost in costs.items() if cost is not None)
     lack = shortage(slots, new, evicted)
     for _, _, id in takeable:
-        if lack and id not in evicted and lack.keys() & slots.running[id].load().keys():
+        if lack and id not in evicted and lack.keys() & slots.running[id].load(slots.supply).keys():
             evicted.add(id)
             lack = shortage(slots, new, evicted)
     if lack:
@@ -61,7 +83,7 @@ def is_exhausted(scope: SearchScope, slots: Slots) -> bool:
     cpus, memory = scope.needs.millicpus, scope.needs.memory_mib
     for run in slots.running.values():
         cpus, memory = cpus + run.member.millicpus, memory + run.member.memory_mib
-    return cpus > slots.supply.cpus * WHOLE or memory > slots.supply.memory_mib
+    return bool(slots.running) and slots.supply.is_less_than(cpus, memory)
 
 
 def shortage(slots: Slots, new: Allocation, evicted: set[int]) -> Load:
@@ -69,7 +91,7 @@ def shortage(slots: Slots, new: Allocation, evicted: set[int]) -> Load:
     capacity = {(GPU, index): WHOLE for index in new.member.gpus if new.is_shared}
     capacity |= {CPUS: slots.supply.cpus * WHOLE, MEMORY: slots.supply.memory_mib}
     capacity |= {(DEVICE, index): 1 for index in new.member.devices}
-    peak = peak_load(slots.running.values(), slots.reserved.values(), new, evicted)
+    peak = peak_load(slots.running.values(), slots.reserved.values(), new, evicted, slots.supply)
     return {what: peak[what] - most for what, most in capacity.items() if peak[what] > most}
 
 
@@ -77,9 +99,9 @@ def _devices(scope: SearchScope, slots: Slots) -> tuple[int, ...] | None:
     """Free ones first. Jobs with GPUs and jobs with none never preempt each other for a device."""
     if not scope.needs.devices:
         return ()
-    snapshot, for_gpus = scope.snapshot, scope.job.request.gpus
-    other_unit = snapshot.cluster.slots_of(slots.host, Unit.CPU if for_gpus else Unit.GPU)
-    others = (*other_unit.running.values(), *other_unit.reserved.values(), *slots.reserved.values())
+    snapshot, others = scope.snapshot, [*slots.reserved.values()]
+    if not slots.is_taken_for(scope.job):  # Otherwise those are gone before it starts.
+        others += [*slots.twin.running.values(), *slots.twin.reserved.values()]
     unavailable = {i for each in others if each.job is not scope.job for i in each.member.devices}
     ranks = {}
     for run in slots.running.values():

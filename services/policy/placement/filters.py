@@ -1,13 +1,14 @@
 """Filters hosts by their description alone. Each filter can say, with numbers, why none passed."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
-from tenure.projections.state.jobs import Constraints
+from tenure.projections.state.jobs import Constraints, Shape
 from tenure.projections.state.pool import Unit
-from tenure.schemas.hosts import HostSpec
-from tenure.schemas.needs import DeviceNeed, Needs, label_value, selector_parts, selects
-from tenure.schemas.units import WHOLE, format_size
+from tenure.schemas.hosts import CpusAndMemory, HostSpec
+from tenure.schemas.needs import DeviceNeed, label_value, selector_parts, selects
+from tenure.schemas.units import WHOLE, MiB, format_size
 from tenure.schemas.wording import first_few, plural
 from tenure.services.policy.placement.offers import devices_for
 
@@ -21,7 +22,8 @@ class Filter(NamedTuple):
     remedy: str = "Change the request"
 
 
-def filters_for(needs: Needs, unit: Unit) -> Iterator[Filter]:
+def filters_for(shape: Shape, unit: Unit) -> Iterator[Filter]:
+    needs = shape[1]
     if isinstance(needs, Constraints):
         yield from _constraints(needs, unit)
     if needs.gpu_models:
@@ -29,18 +31,13 @@ def filters_for(needs: Needs, unit: Unit) -> Iterator[Filter]:
     yield from map(_label, (*needs.labels, *([needs.within] if needs.within else [])))
     yield from map(_device, needs.devices)
     if needs.gpu_memory_mib:
-        yield _size("of memory on each GPU", needs.gpu_memory_mib, lambda s: s.gpu_memory_mib)
-    with_gpus = unit is Unit.GPU
-    whose = f"for jobs with {'GPUs' if with_gpus else 'no GPU'}"
+        yield _gpu_memory(needs.gpu_memory_mib)
     if needs.millicpus:
-        yield Filter(
-            f"{plural(needs.millicpus / WHOLE, 'CPU')} {whose}",
-            lambda spec: spec.supply(with_gpus).cpus * WHOLE >= needs.millicpus,
-            lambda specs: f"the most is {max(spec.supply(with_gpus).cpus for spec in specs)}",
-        )
-    if needs.memory_mib:
-        what = f"of memory {whose}"
-        yield _size(what, needs.memory_mib, lambda spec: spec.supply(with_gpus).memory_mib)
+        cpus = needs.millicpus / WHOLE
+        yield _amount(shape, unit, plural(cpus, "CPU"), cpus, attrgetter("cpus"), str)
+    if memory := needs.memory_mib:
+        what = f"{format_size(memory)} of memory"
+        yield _amount(shape, unit, what, memory, attrgetter("memory_mib"), format_size)
 
 
 def host_labels(spec: HostSpec) -> tuple[str, ...]:
@@ -122,12 +119,48 @@ def _device(need: DeviceNeed) -> Filter:
     return Filter(requirement, lambda spec: len(devices_for(spec, need)) >= need.count, instead)
 
 
-def _size(what: str, least: int, size_on: Callable[[HostSpec], int]) -> Filter:
+def _gpu_memory(least: MiB) -> Filter:
     return Filter(
-        f"{format_size(least)} {what}",
-        lambda spec: size_on(spec) >= least,
-        lambda specs: f"the most is {format_size(max(map(size_on, specs)))}",
+        f"{format_size(least)} of memory on each GPU",
+        lambda spec: spec.gpu_memory_mib >= least,
+        lambda specs: f"the most is {format_size(max(spec.gpu_memory_mib for spec in specs))}",
     )
+
+
+def _amount(
+    shape: Shape,
+    unit: Unit,
+    what: str,
+    least: float,
+    amount_in: Callable[[HostSpec | CpusAndMemory], int],
+    in_words: Callable[[int], str],
+) -> Filter:
+    """CPUs or memory. A job that has all of a host's GPUs may have all of them."""
+    with_gpus = unit is Unit.GPU
+
+    def most_on(spec: HostSpec) -> int:
+        return amount_in(spec if with_gpus and _fills(shape, spec) else spec.supply(with_gpus))
+
+    def instead(specs: Sequence[HostSpec]) -> str:
+        most, largest = max(map(most_on, specs)), max(specs, key=amount_in)
+        words = f"the most is {in_words(most)}"
+        if with_gpus and amount_in(largest) > most:
+            whole = in_words(amount_in(largest))
+            words += (
+                f", or {whole} for a job that has all of a host's {plural(largest.gpus, 'GPU')}"
+            )
+        return words
+
+    whose = f"for jobs with {'GPUs' if with_gpus else 'no GPU'}"
+    return Filter(f"{what} {whose}", lambda spec: most_on(spec) >= least, instead)
+
+
+def _fills(shape: Shape, spec: HostSpec) -> bool:
+    """Whether a job of this shape would have all of the host's GPUs whole."""
+    width, needs = shape
+    if needs.shares_gpus:
+        return False
+    return width == needs.hosts * spec.gpus if needs.hosts else width % spec.gpus == 0
 
 
 def _listed(values: Iterable[str]) -> str:

@@ -77,7 +77,8 @@ def _cheapest(layout: Layout, offers: Offers) -> list[Eviction[Offers]] | None:
     groups: dict[tuple[int, ...], Offers] = defaultdict(list)
     for offer in offers:
         runs = tuple(sorted(offer.slots.running)) if layout.is_whole else ()
-        groups[runs or (-offer.slots.number,)].append(offer)
+        # Runs with no GPU can make one host of a gang later or costlier than the others.
+        groups[(offer.ready, offer.cost, *runs) if runs else (-offer.slots.number,)].append(offer)
     evictions = [Eviction(each[0].ready, each[0].cost, len(each), each) for each in groups.values()]
     return cheapest_cover(evictions, layout.members)
 

@@ -48,7 +48,7 @@ def layouts_of(pool: Pool, shape: Shape) -> tuple[Layout, ...]:
         if len(pool.cache) >= tuning.SHAPES_REMEMBERED:
             pool.cache.clear()
         kinds = _host_kinds(pool)
-        for each in filters_for(shape[1], pool.unit):
+        for each in filters_for(shape, pool.unit):
             kinds = [kind for kind in kinds if each.passes(kind.spec)]
         found = pool.cache[shape] = tuple(_layouts(kinds, *shape))
     return found
@@ -62,6 +62,16 @@ def is_gang(pool: Pool, shape: Shape) -> bool:
 def suited_hosts(pool: Pool, job: Job) -> list[Slots]:
     numbers = sum(layout.hosts for layout in layouts_of(pool, job.shape))
     return [pool.numbered[number] for number in indices_of(numbers)]
+
+
+def hosts_taken_for(pool: Pool, job: Job) -> list[Slots]:
+    """The suited hosts on which it would need some of what is set aside for jobs with no GPU."""
+    if not job.has_amounts:
+        return []
+    if (key := (job.shape, "taken")) not in pool.cache:
+        pool.cache[key] = [slots for slots in suited_hosts(pool, job) if slots.is_taken_for(job)]
+    found: list[Slots] = pool.cache[key]
+    return found
 
 
 def fits_ready_hosts(pool: Pool, job: Job, without: tuple[str, ...] = ()) -> bool:
@@ -86,7 +96,7 @@ def why_never_fits(pool: Pool, shape: Shape) -> str | None:
             return "no host has a GPU. Ask for none, or join a host that has some."
         return "no host sets CPUs aside for jobs with no GPU. Ask for a GPU."
     passed: list[str] = []
-    for each in filters_for(shape[1], pool.unit):
+    for each in filters_for(shape, pool.unit):
         specs, among = [kind.spec for kind in kinds], " and ".join(passed)
         if not (kinds := [kind for kind in kinds if each.passes(kind.spec)]):
             hosts = f"of the hosts with {among}, none" if among else "no host"

@@ -81,7 +81,9 @@ class SearchScope(Frozen, frozen=True):
         return ready, total
 
     def unavailable(self, slots: Slots, shares: bool = False) -> Mask:
-        """The slots that are avoided, or reserved for other jobs before the job could be gone."""
+        """The slots that are avoided, or that other jobs are to have before the job is gone."""
+        if slots.taken_by:
+            return (1 << slots.size) - 1
         mask, status_of = slots.avoided, self.snapshot.pool.reservation_status
         for reservation in slots.reserved.values():
             if reservation.job is self.job or (shares and reservation.is_shared):

@@ -124,7 +124,8 @@ def _hosts_with_victims(scope: SearchScope, layout: Layout) -> Sources:
     for id, victim in (scope.candidates or {}).items():
         for host in victim.running.hosts:
             slots = pool.hosts[host]
-            takeable[slots] = takeable.get(slots, slots.spare) | slots.running[id].mask
+            if run := slots.running.get(id):  # A victim with no GPU frees none.
+                takeable[slots] = takeable.get(slots, slots.spare) | run.mask
     least = 1 if scope.needs.shares_gpus else layout.each
     numbers = spare.unreserved.hosts_from(least) | spare.with_reserved.hosts_from(least)
     numbers |= mask_of([s.number for s, mask in takeable.items() if mask.bit_count() >= least])

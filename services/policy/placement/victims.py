@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from tenure.projections.state.jobs import Job
+from tenure.projections.state.pool import Unit
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import WHOLE, Millis
 from tenure.services.policy import tuning
@@ -28,6 +29,11 @@ def cost_of(snapshot: PoolSnapshot, victim: Job) -> int:
     """Each GPU loses a grace, a restart and any unsaved work. Each victim disturbs a person."""
     if victim.running.notice is not None:
         return 0
+    if not victim.request.gpus and snapshot.pool.unit is Unit.GPU:
+        # A part of a host's CPUs counts as the same part of its GPUs.
+        in_cpus = cost_of(PoolSnapshot(snapshot.cluster, snapshot.pool.twin, snapshot.now), victim)
+        specs = (snapshot.pool.hosts[host].spec for host in victim.running.hosts)
+        return max(in_cpus * spec.gpus // spec.cpus for spec in specs)
     # The rate is rounded and not the product, so that equal losses in a budget cost exactly alike.
     loss = victim.parts + tuning.LOSS_PER_RUN
     if not (victim.is_known_to_save or victim.running.dump_time):

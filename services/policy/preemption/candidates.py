@@ -14,6 +14,7 @@ from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
+from tenure.services.policy.preemption.cpu_runs import cpu_runs_for
 from tenure.services.policy.preemption.eligibility import (
     Eligibility,
     Runs,
@@ -38,7 +39,8 @@ class Candidates:
 
     def find_among(self, job: Job, runs_of: RunsOf, beside: Runs | None = None) -> Placement | None:
         """`beside` are runs that it is already known to be allowed to preempt."""
-        return _search(Search(self.snapshot, job), self._eligible(job, runs_of), beside or {})
+        beside = {**(beside or {}), **cpu_runs_for(self.snapshot, job, runs_of == self.running)}
+        return _search(Search(self.snapshot, job), self._eligible(job, runs_of), beside)
 
     def find_in_debug_lane(self, job: Job) -> Placement | None:
         """A debug job may preempt any unprotected run but a gang, whatever the standings."""

@@ -64,6 +64,8 @@ class Eligibility:
         """Why a run that is in the way of the job's reservation must go."""
         job, snapshot = self.job, self.snapshot
         waited = snapshot.now - job.queued_since
+        if job.request.gpus and not victim.request.gpus:
+            return c.PreemptorTakesHost()
         if victim.running.demoted:
             return c.VictimIdle()
         if not victim.min_runtime:

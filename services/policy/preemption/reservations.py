@@ -59,8 +59,10 @@ def keep_reservations(plan: Plan, snapshot: PoolSnapshot) -> None:
             _preempt_victims(plan, snapshot, job)
 
 
-def wake_for_reservations(plan: Plan, snapshot: PoolSnapshot) -> None:
-    for status in snapshot.pool.reservation_statuses():
+def wake_for_reservations(plan: Plan) -> None:
+    """Call it after all pools, since a start on CPUs can change a reservation of a whole host."""
+    pools = (pool for pool in plan.cluster.pools.values() if pool.reserved)
+    for status in (status for pool in pools for status in pool.reservation_statuses()):
         if status.clear:
             plan.wake(plan.now)
         elif status.victims:
@@ -124,10 +126,10 @@ def _reserve_again(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
     pool = snapshot.pool
     victims = {run.id: run for run in pool.reservation_status(job).victims}
     overdue = (
-        running.job
+        run
         for slots, reserved in pool.allocations(job, job.reserved.members)
-        for running in slots.running.values()
-        if running.is_in_way_of(reserved) and snapshot.is_overdue(running.job)
+        for run in slots.runs_in_way_of(reserved)
+        if snapshot.is_overdue(run)
     )
     why: c.ReservationObstacle = c.SchedulerLate()
     if stuck := min(overdue, key=lambda run: run.id, default=None):
@@ -171,8 +173,7 @@ def _dump_time(plan: Plan, job: Job, members: tuple[Member, ...]) -> Millis:
     ]
     ((slots, own),) = pool.allocations(job, members)
     dump_time = plan.cluster.config.suspend.dump_time
-    others = (each for each in slots.reserved.values() if each.job is not job)
-    starts = (each.job.reserved.start_by for each in others if own.is_in_way_of(each))
+    starts = (other.reserved.start_by for other in slots.jobs_waiting_for(own) if other is not job)
     latest = min((slots.maintenance_at, *starts)) - LAUNCH_ALLOWANCE
     has_time = plan.now + job.min_runtime + dump_time + job.grace <= latest
     return dump_time if has_time and slots.spec.can_suspend(job.request.gpus > 0) else 0

@@ -78,12 +78,15 @@ def _check_names(partitions: list[str], pools: list[str]) -> list[str]:
     return pools
 
 
-def _usable_cpus(host: HostView, with_gpus: bool) -> int:
-    return max(1, host.cpus - host.cpus_aside) if with_gpus else host.cpus_aside
+def _usable_cpus(host: HostView, gpus: int) -> int:
+    """The most for a job that has this many of the host's GPUs."""
+    if not gpus:
+        return host.cpus_aside
+    return host.cpus if gpus == host.gpus else max(1, host.cpus - host.cpus_aside)
 
 
 def _fits(layout: TaskLayout, host: HostView) -> bool:
-    return host.gpus >= layout.gpus and _usable_cpus(host, layout.gpus > 0) >= layout.cpus
+    return host.gpus >= layout.gpus and _usable_cpus(host, layout.gpus) >= layout.cpus
 
 
 def lay_out(wanted: ResourceRequest, partitions: Partitions) -> TaskLayout:
@@ -133,17 +136,19 @@ def _fewest_nodes(wanted: ResourceRequest, partitions: Partitions) -> int:
 
 
 def _check_cpus(layout: TaskLayout, partitions: Partitions) -> None:
-    """In Slurm a job may take all of a node's CPUs, so this refusal needs a full explanation."""
+    """In Slurm any job may take all of a node's CPUs, so this refusal needs a full explanation."""
     with_gpus = layout.gpus > 0
     hosts = [host for host in partitions.hosts if host.gpus >= layout.gpus]
-    most = max((_usable_cpus(host, with_gpus) for host in hosts), default=layout.cpus)
+    most = max((_usable_cpus(host, layout.gpus) for host in hosts), default=layout.cpus)
     if layout.cpus <= most:
         return
     other_pool = next((host.pool for host in partitions.all_hosts if _fits(layout, host)), None)
     remedies = [f"Ask for at most {most} on each node"]
     remedies += [f"use --partition={other_pool}"] if other_pool else []
-    if not with_gpus and any(h.gpus and _usable_cpus(h, True) >= layout.cpus for h in hosts):
+    if not with_gpus and any(h.gpus and _usable_cpus(h, 1) >= layout.cpus for h in hosts):
         remedies.append("ask for a GPU too")
+    elif whole := next((h for h in hosts if h.gpus and h.cpus >= layout.cpus), None):
+        remedies.append(f"ask for all of a node's {plural(whole.gpus, 'GPU')}")
     pools = " or ".join(pool.name for pool in partitions.pools)
     raise BadInput(
         f"it asks for {layout.cpus} CPUs on a node, and hosts in {pools} set aside at most {most} "

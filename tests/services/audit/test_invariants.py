@@ -77,6 +77,7 @@ def rules():
 
 
 REQUEUE = d.Requeue(GANG, 0, Text(""))
+LARGE = d.AddHost(HostSpec("d", 2, 8, memory_mib=100, cpus_aside=2), Text(""))
 BROKEN = {
     "GPU 1 of a, which job 1 holds": [place(SMALL, on("a", 1))],
     "GPU 0 of c, which job 5 holds": [place(PAIR, on("c", 0, 0))],
@@ -110,6 +111,24 @@ BROKEN = {
     "job 6 is placed in default, which is none of its pools": [
         replace(admit(6, 1), pools=("other",)),
         place(6, on("c", 0)),
+    ],
+    "job 5 gets the CPUs for jobs without GPUs of d, which job 3 holds": [
+        LARGE,
+        place(NO_GPU, Member("d", cpus=(0,), millicpus=1000)),
+        place(PAIR, Member("d", (0, 1), memory_mib=76)),
+    ],
+    "job 3 gets more than is left of the CPUs for jobs without GPUs of d": [
+        LARGE,
+        place(PAIR, Member("d", (0, 1), millicpus=8000)),
+        place(NO_GPU, Member("d", cpus=(0,), millicpus=1000)),
+    ],
+    "more than is left of the memory of d": [
+        LARGE,
+        place(PAIR, Member("d", (0, 1), memory_mib=101)),
+    ],
+    "more than is left of the memory for jobs with GPUs of d": [
+        LARGE,
+        place(SMALL, Member("d", (0,), memory_mib=76)),
     ],
     "device 0 of c, which has 0": [place(SMALL, Member("c", (0,), devices=(0,)))],
     "a is removed while it is in use": [d.RemoveHost("a", Text(""))],

@@ -48,6 +48,8 @@ class MixedLab(VariedLab):
 
     def _submit(self):
         pick, (event,) = self.random.choice, super()._submit()
+        if self.random.random() < 0.2:  # The other labs have few jobs with no GPU.
+            event = replace(event, request=replace(event.request, gpus=0, needs=self._needs(0)))
         if self.random.random() < 0.15:
             longer = pick(({"min_runtime": DAY}, {"time_limit": DAY}, {"grace": 10 * MINUTE}))
             event = replace(event, request=replace(event.request, **longer))
@@ -61,6 +63,13 @@ class MixedLab(VariedLab):
             hold=self.random.random() < 0.3,
         )
         return [replace(event, request=request, by=pick(("", "admin")))]
+
+    def _needs(self, gpus):
+        """Some jobs that have whole hosts' GPUs ask for more than comes with those."""
+        needs = super()._needs(gpus)
+        if gpus < 4 or self.random.random() < 0.5:
+            return needs
+        return replace(needs, **self.random.choice(({"millicpus": 20_000}, {"memory_mib": 18_000})))
 
     def _random_events(self):
         events = super()._random_events()
