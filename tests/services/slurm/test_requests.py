@@ -47,6 +47,7 @@ def submitted(slurm, call):
         ("-n 6 --ntasks-per-node 3 --gpus-per-task 2", {"gpu_count": 12, "hosts": 2}),
         ("-G 2 --cpus-per-gpu 3 --mem-per-gpu 2G", {"cpus": 6, "memory_mib": 4096}),
         ("-p gpu -n 12 --mem-per-cpu 100", {"hosts": 2, "cpus": 6, "memory_mib": 600}),
+        ("-G 8 -c 64", {"gpu_count": 8, "cpus": 64, "hosts": 0}),
         ("--mem-per-cpu 1G --mem 5", {"memory_mib": 5}),
         ("-w h-2 -x h-[3-4]", {"labels": ("host=h-2", "host!=h-3|h-4")}),
         ("--nice=5 --no-requeue", {"priority": -5, "requeue": False}),
@@ -91,6 +92,29 @@ def test_a_cluster_with_no_pools_or_models_takes_any_with_a_warning(call, tmp_pa
         assert plain.client.wait(int(out)).state == "succeeded"
 
 
+def test_time_is_held_against_the_caps_of_the_jobs_own_pools(call, tmp_path, monkeypatch):
+    config = (
+        '[[hosts]]\nname = "g"\npool = "gpu"\ngpus = 8\n'
+        '[[hosts]]\nname = "c"\npool = "cpu"\ngpus = 0\n'
+        '[pools.cpu]\nmax_min_runtime = "7d"\n'
+    )
+    with LiveCluster(tmp_path, config) as lab:
+        monkeypatch.setenv("TENURE_HOME", str(lab.home))
+
+        def terms(flags):
+            code, out, said = call(f"sbatch -H --parsable --wrap=: {flags}")
+            assert code == 0, said
+            job = lab.client.job(int(out))
+            return job.min_runtime / 3600, job.pools, "over the 8h" in said
+
+        assert terms("-p cpu -t 5-0") == (120, ("cpu",), False)
+        assert terms("-t 5-0") == (8, ("cpu", "gpu"), True)
+        assert terms("--time-min 5-0") == (120, ("cpu",), False)
+        assert terms("-G 1 --time-min 5-0") == (8, ("gpu",), True)
+        assert call("scontrol update JobId=1 TimeLimit=6-0") == (0, "", "")
+        assert lab.client.job(1).min_runtime == 6 * 86400
+
+
 def test_singleton_waits_for_the_jobs_of_that_name(submitted):
     first, _ = submitted("-J one"), submitted("-J two")
     assert [each["job"] for each in submitted("-J one -d singleton")["after"]] == [first["id"]]
@@ -102,6 +126,7 @@ def test_singleton_waits_for_the_jobs_of_that_name(submitted):
         ("sbatch -p a100", "invalid partition specified: a100. A partition is a pool, and here"),
         ("sbatch -p gpu -c 12", "at most 8 on each node, or use --partition=cpu, or ask for a GPU"),
         ("sbatch -G 1 -c 60", "set aside at most 56 for jobs with GPUs"),
+        ("sbatch -G 1 -c 60", "or ask for all of a node's 8 GPUs"),
         ("sbatch -A nobody", "Use one of: lab, other"),
         ("sbatch -N2 -G3", "Use --gpus-per-node"),
         ("sbatch -N1 -n4 --ntasks-per-node=2", "4 tasks do not fit 1 node"),

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from tenure.schemas import events as e
 from tenure.schemas.config.changes import BudgetChange, Verb
 from tenure.schemas.config.cluster import Caps
+from tenure.schemas.config.pools import PoolConfig
 from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import After, Array, Awaited, Ending, Span
 from tenure.schemas.units import DAY, HOUR, MINUTE
@@ -34,10 +35,24 @@ class MixedLab(VariedLab):
             debug_lane=pick((True, True, False)),
         )
         health = replace(event.config.health, max_drains=pick((None, 0, 9)))
-        return replace(event, config=replace(event.config, policy=policy, health=health))
+        pools = tuple(
+            replace(
+                pool,
+                max_min_runtime=pick((None, None, 20 * MINUTE, 2 * DAY)),
+                grace=pick((None, None, 0, 20 * MINUTE)),
+            )
+            for pool in (*event.config.pools, PoolConfig("default"))
+        )
+        config = replace(event.config, policy=policy, health=health, pools=pools)
+        return replace(event, config=config)
 
     def _submit(self):
         pick, (event,) = self.random.choice, super()._submit()
+        if self.random.random() < 0.2:  # The other labs have few jobs with no GPU.
+            event = replace(event, request=replace(event.request, gpus=0, needs=self._needs(0)))
+        if self.random.random() < 0.15:
+            longer = pick(({"min_runtime": DAY}, {"time_limit": DAY}, {"grace": 10 * MINUTE}))
+            event = replace(event, request=replace(event.request, **longer))
         if not self.faults or self.random.random() < 0.7:
             return [event]
         awaited = (After(self._any_job(), pick(list(Awaited)), pick((False, True))) for _ in "ab")
@@ -48,6 +63,13 @@ class MixedLab(VariedLab):
             hold=self.random.random() < 0.3,
         )
         return [replace(event, request=request, by=pick(("", "admin")))]
+
+    def _needs(self, gpus):
+        """Some jobs that have whole hosts' GPUs ask for more than comes with those."""
+        needs = super()._needs(gpus)
+        if gpus < 4 or self.random.random() < 0.5:
+            return needs
+        return replace(needs, **self.random.choice(({"millicpus": 20_000}, {"memory_mib": 18_000})))
 
     def _random_events(self):
         events = super()._random_events()
