@@ -69,6 +69,7 @@ class HostSpec(Frozen, frozen=True):
     # host suspends nothing.
     suspend_kind: str = ""
     suspends_gpus: bool = False  # whether it also suspends runs that have GPUs
+    has_real_gpus: bool = False  # A run with several of those is suspended only on request.
     suspend_fault: str = ""  # why it suspends nothing, or no run with GPUs
 
     def runs_jobs_of(self, account: str) -> bool:

@@ -50,6 +50,12 @@ class Needs(Frozen, frozen=True, cache_hash=True):
         return self.gpu_part < WHOLE or self.gpu_memory_mib > 0
 
     @property
+    def is_unpackable(self) -> bool:
+        """Whether it spreads or names its hosts, so that it may not be packed beside other jobs."""
+        names_host = any(label.startswith("host=") for label in self.labels)
+        return self.hosts > 1 or self.host_packing is Packing.SPREAD or names_host
+
+    @property
     def has_amounts(self) -> bool:
         """If not, all that it needs comes with its GPUs, so placement counts only those."""
         return bool(self.millicpus or self.memory_mib or self.devices) or self.shares_gpus

@@ -86,7 +86,7 @@ def _samples(
         for name, account in accounts.items():
             idle_from = _idle_from(account, memory, until)
             if has_minute_ended and (
-                account.used.since >= minute_start
+                max(account.used.since, account.stranded.since) >= minute_start
                 or (account.due.since >= minute_start and last < idle_from)
             ):
                 times[name].add(last)
@@ -144,7 +144,7 @@ def _accounts_in(cluster: Cluster) -> _Accounts:
 def _copy_of(account: BudgetAccount) -> BudgetAccount:
     """A meter replaces its list of marks and never changes it, so the copies can share those."""
     new = copy(account)
-    new.used, new.due = copy(account.used), copy(account.due)
+    new.used, new.stranded, new.due = map(copy, (account.used, account.stranded, account.due))
     new.inherited, new.inherited_due = copy(account.inherited), copy(account.inherited_due)
     return new
 
@@ -160,6 +160,6 @@ def _sample(pool: str, account: BudgetAccount, time: Millis) -> StandingSample:
     standing, weight = None, 0.0
     if account.due.rate:
         curve = account.standing_curve(time)
-        standing, weight = curve.standing(account.held), 1 / curve.per_gpu
+        standing, weight = curve.standing(account.charged), 1 / curve.per_gpu
     used, due = account.used_seconds(time), account.due_seconds(time)
     return StandingSample(pool, account.name, time, used, due, standing, weight)

@@ -11,6 +11,10 @@ class CapsInForce:
     def __init__(self) -> None:
         self.by_budget: dict[str, Caps] = {}
         self.meters: dict[str, Meter] = {}
+        self.first_in_line: tuple[object, dict[str, int]] = (
+            None,
+            {},
+        )  # the policy's cache, and its key
 
     def over(self, budget: str) -> list[tuple[str, Caps]]:
         """The caps that bind a budget: its own, and those above it."""

@@ -1,7 +1,8 @@
 """Fair share in one pool: what each budget and user has used, against what was due.
 
 A budget's *standing* is its use over its due, so 1 is exactly its share and lower goes first. Both
-are a blend of the whole window, its last seventh, and what is held right now.
+are a blend of the whole window, its last seventh, and what is held right now. Use includes the
+GPUs that a budget's runs strand: see `state/stranding.py`.
 """
 
 from collections import defaultdict
@@ -10,13 +11,14 @@ from fractions import Fraction
 from itertools import zip_longest
 from math import ceil
 
-from tenure.projections.fair_share.meter import BUCKETS, FRESH_USE_WEIGHT, Meter
+from tenure.projections.fair_share.meter import BUCKETS, Meter
 from tenure.schemas.config.cluster import ROOT, Budget, parent_of
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import HOUR, SECOND, WHOLE, Millis, Parts, seconds
 from tenure.schemas.usage import PastUse
 
 UserKey = tuple[str, str]  # a budget and a user. Unallocated use has the budget ROOT.
+Meters = dict[UserKey, Meter]
 
 DUE_UNITS = 10**9  # to a GPU, so that the smallest share is still a whole number
 DUE_PER_PART = DUE_UNITS // WHOLE
@@ -30,14 +32,9 @@ class StandingCurve(Frozen, frozen=True):
     idle: float  # its standing if it held nothing
     per_gpu: float
     past: float  # use over due, with no regard to what is held now
-    per_gpu_time: float  # the part of a window's due that a millisecond of one GPU is
 
     def standing(self, held: float) -> float:
         return self.idle + held * self.per_gpu
-
-    def past_after(self, gpu_time: float, most: float) -> float:
-        """`past` with this use added, which counts as at most that part of a window's due."""
-        return self.past + FRESH_USE_WEIGHT * min(most, gpu_time * self.per_gpu_time)
 
 
 class BudgetAccount:
@@ -48,6 +45,7 @@ class BudgetAccount:
         self.path: tuple[BudgetAccount, ...] = (*parent.path, self) if parent else (self,)
         self.share = Fraction(1)
         self.used = Meter(window)  # in thousandths of a GPU
+        self.stranded = Meter(window)
         self.due = Meter(window)
         self.inherited = Meter(window)  # the part of `used` that it took over from its parent
         self.inherited_due = Meter(window)  # and of `due`
@@ -59,9 +57,14 @@ class BudgetAccount:
         return self.used.rate / WHOLE
 
     @property
+    def charged(self) -> float:
+        """The GPUs that it holds or strands."""
+        return (self.used.rate + self.stranded.rate) / WHOLE
+
+    @property
     def committed(self) -> float:
-        """The GPUs that it will hold once reserved jobs have started and stopping runs are gone."""
-        return (self.used.rate + self.promised - self.stopping) / WHOLE
+        """What it will be charged once reserved jobs have started and stopping runs are gone."""
+        return (self.used.rate + self.stranded.rate + self.promised - self.stopping) / WHOLE
 
     @property
     def gpus_due(self) -> float:
@@ -72,32 +75,39 @@ class BudgetAccount:
         used, due = (m.part(now, *fraction.as_integer_ratio()) for m in (parent.used, parent.due))
         self.used.include(used)
         self.inherited.include(used)
+        self.stranded.include(parent.stranded.part(now, *fraction.as_integer_ratio()))
         self.due.include(due)
         self.inherited_due.include(due)
 
     def standing(self, now: Millis) -> float:
         """Use over due. Lower goes first."""
-        return self.standing_curve(now).standing(self.held)
+        return self.standing_curve(now).standing(self.charged)
 
     def standing_curve(self, now: Millis) -> StandingCurve:
         used, due, window = self.used, self.due, self.used.window
         parts = used.history(now)
+        if self.stranded.total or self.stranded.rate:
+            parts += self.stranded.history(now)
         history = parts / WHOLE
         if not due.rate:
             last = NOTHING_DUE + history / window
-            return StandingCurve(last, 1.0, last, 0.0)
+            return StandingCurve(last, 1.0, last)
         owed = due.history(now)
         whole = (owed + due.rate * window) / DUE_UNITS
         # One more millisecond gives a ratio even at the very start.
         past = (parts + used.rate) * DUE_PER_PART / (owed + due.rate)
-        return StandingCurve(history / whole, window / whole, past, DUE_UNITS / (due.rate * window))
+        return StandingCurve(history / whole, window / whole, past)
 
     def use_in_window(self, now: Millis) -> float:
         """Use over due across the whole window, with no extra weight on recent use."""
-        return self.used.in_window(now) * DUE_PER_PART / max(1, self.due.in_window(now))
+        used = self.used.in_window(now) + self.stranded.in_window(now)
+        return used * DUE_PER_PART / max(1, self.due.in_window(now))
 
     def used_seconds(self, now: Millis) -> float:
         return seconds(self.used.in_window(now) - self.inherited.in_window(now)) / WHOLE
+
+    def stranded_seconds(self, now: Millis) -> float:
+        return seconds(self.stranded.in_window(now)) / WHOLE
 
     def due_seconds(self, now: Millis) -> float:
         return seconds((self.due.in_window(now) - self.inherited_due.in_window(now)) // DUE_UNITS)
@@ -123,10 +133,18 @@ class FairShareLedger:
         self.accounts = {ROOT: BudgetAccount(ROOT, None, self.window)}
         self.users: dict[UserKey, Meter] = {}
         self.debug_lane: dict[UserKey, Meter] = {}  # by (ROOT, user), and by (budget, "")
+        self.starved: dict[UserKey, Meter] = {}  # runs that began so, by (budget, "")
         self._user_order = _UserOrder(self.users, 0)
         self.configure(budgets, window, 0)
 
-    def charge(self, key: UserKey, now: Millis, change: Parts, is_debug: bool) -> None:
+    def charge(
+        self,
+        key: UserKey,
+        now: Millis,
+        change: Parts,
+        is_debug: bool = False,
+        was_starved: bool = False,
+    ) -> None:
         """From now on the user holds `change` more, which may be negative."""
         if key not in self.users:
             self.users[key] = Meter(self.window)
@@ -138,8 +156,17 @@ class FairShareLedger:
                 if whose not in self.debug_lane:
                     self.debug_lane[whose] = Meter(self.window)
                 self.debug_lane[whose].add(now, change)
+        if was_starved:
+            self.starved.setdefault((key[0], ""), Meter(self.window)).add(now, change)
         for account in self.payers(key):
             account.used.add(now, change)
+
+    def charge_stranded(self, key: UserKey, now: Millis, change: Parts) -> None:
+        """From now on the user's runs strand `change` more."""
+        self.users.setdefault(key, Meter(self.window)).add(now, change)
+        self._user_order.pop(key, None)
+        for account in self.payers(key):
+            account.stranded.add(now, change)
 
     def user_order(self, now: Millis) -> Mapping[UserKey, tuple[int, UserKey]]:
         """A sort key for each user, by which whoever has used the least goes first."""
@@ -187,8 +214,7 @@ class FairShareLedger:
                 _make_up_past(account, parent, fraction, now)
             account.path, account.share = (*parent.path, account), parent.share * fraction
         self.accounts = kept
-        self.users = {key: meter for key, meter in self.users.items() if key[0] in kept}
-        self.debug_lane = {key: meter for key, meter in self.debug_lane.items() if key[0] in kept}
+        self._remake_meters(lambda old: {key: old[key] for key in old if key[0] in kept})
         self.set_capacity(self.capacity, now)
 
     def rename(self, new_name: Callable[[str], str]) -> None:
@@ -196,15 +222,18 @@ class FairShareLedger:
         for account in self.accounts.values():
             account.name = new_name(account.name)
         self.accounts = {account.name: account for account in self.accounts.values()}
-        self.users = {(new_name(b), user): meter for (b, user), meter in self.users.items()}
-        self.debug_lane = {(new_name(b), user): m for (b, user), m in self.debug_lane.items()}
+        self._remake_meters(lambda old: {(new_name(b), user): old[b, user] for b, user in old})
+
+    def _remake_meters(self, remake: Callable[[Meters], Meters]) -> None:
+        every = self.users, self.debug_lane, self.starved
+        self.users, self.debug_lane, self.starved = map(remake, every)
 
     def _set_window(self, window: Millis, now: Millis) -> None:
         self.window = window
-        self.users = {key: meter.rewindowed(now, window) for key, meter in self.users.items()}
-        self.debug_lane = {key: m.rewindowed(now, window) for key, m in self.debug_lane.items()}
+        self._remake_meters(lambda old: {key: old[key].rewindowed(now, window) for key in old})
         for account in self.accounts.values():
             account.used = account.used.rewindowed(now, window)
+            account.stranded = account.stranded.rewindowed(now, window)
             account.due = account.due.rewindowed(now, window)
             account.inherited = account.inherited.rewindowed(now, window)
             account.inherited_due = account.inherited_due.rewindowed(now, window)

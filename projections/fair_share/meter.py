@@ -10,7 +10,6 @@ from tenure.schemas.units import Millis
 BUCKETS = 168  # an hour each, in a window of 7 days
 RECENT_BUCKETS = 24
 RECENT_WEIGHT = 3 * BUCKETS // RECENT_BUCKETS
-FRESH_USE_WEIGHT = (1 + RECENT_WEIGHT) / 4  # in a history, against use spread over the window
 
 _NOTHING_KEPT = (-1, 0)
 

@@ -43,6 +43,7 @@ class Cluster:
         self.unhealthy_or_draining: set[str] = set()  # hosts, also those due for maintenance
         self.live: dict[int, Job] = {}  # queued or running, by rising id
         self.suspended: set[int] = set()  # the waiting jobs that have an image
+        self.awaiting_caps: dict[int, Job] = {}  # reserved jobs that have victims for a cap
         self.ended: deque[Job] = deque()
         self.waiting: Counter[str] = Counter()  # jobs, by budget
         self.live_by_user: Counter[str] = Counter()
@@ -52,9 +53,15 @@ class Cluster:
         self.timers: list[tuple[Millis, int]] = []  # each `Job.timer` with its job's id, sorted
         self.open_pool(DEFAULT_POOL)
 
+    @property
+    def version(self) -> tuple[int, int, int]:
+        """It differs after any decision that changes the cluster."""
+        return self.time, self.decisions_at_time, self.last_job
+
     def open_pool(self, name: str) -> None:
         if (name, Unit.GPU) not in self.pools:
-            pools = self.pools | {(name, unit): Pool(name, unit, self.config) for unit in Unit}
+            new = {(name, unit): Pool(name, unit, self.config, self.jobs) for unit in Unit}
+            pools = self.pools | new
             self.pools = dict(sorted(pools.items(), key=lambda item: item[0][0]))
             of_gpus, of_cpus = self.pools[name, Unit.GPU], self.pools[name, Unit.CPU]
             of_gpus.twin, of_cpus.twin = of_cpus, of_gpus
@@ -76,9 +83,20 @@ class Cluster:
         return self.pools[self.hosts[host].spec.pool, unit].hosts[host]
 
     def charge(self, job: Job, change: Parts) -> None:
-        self.pool_of(job).ledger.charge(job.user_key, self.time, change, job.debug)
+        ledger = self.pool_of(job).ledger
+        ledger.charge(job.user_key, self.time, change, job.debug, job.running.was_starved)
         if self.caps.meters and job.min_runtime and job.request.gpus:
             self.caps.charge(job.budget, self.time, change)
+
+    def charge_for_stranding(self) -> None:
+        for pool in self.pools.values():
+            if pool.stranding.unsettled:
+                pool.stranding.settle(self.time)
+
+    def waiting_for_cap_of(self, victim: Job) -> Job | None:
+        """The reserved job that is to have this run's room under a cap."""
+        waiting = self.awaiting_caps.values()
+        return next((job for job in waiting if victim.id in job.reserved.cap_victims), None)
 
     def gpus_held_by(self, budget: str, or_promised: bool = False) -> Parts:
         pools = (pool for pool in self.pools.values() if pool.unit is Unit.GPU)
@@ -124,6 +142,8 @@ def start_waiting(cluster: Cluster, job: Job) -> None:
     cluster.waiting[job.budget] += 1
     if job.reservation is not None:
         cluster.pool_of(job).reserve(job)
+        if job.reservation.cap_victims:
+            cluster.awaiting_caps[job.id] = job
         return
     job.pool = job.pools[0]
     set_timer(cluster, job)
@@ -138,6 +158,7 @@ def stop_waiting(cluster: Cluster, job: Job) -> None:
     count_down(cluster.waiting, job.budget)
     if job.reservation is not None:
         cluster.pool_of(job).unreserve(job)
+        cluster.awaiting_caps.pop(job.id, None)
     clear_timer(cluster, job)
     for pool in cluster.choices_of(job) if job.is_in_queue else ():
         pool.dequeue(job)

@@ -36,6 +36,7 @@ def _move(cluster: Cluster, move: BudgetChange) -> None:
     for job in jobs:
         _remove_from_ledger(cluster, job)
     for pool in cluster.pools.values():
+        pool.stranding.clear(cluster.time)
         pool.ledger.rename(lambda name: budget_name_after(name, move))
     cluster.caps.meters = {budget_name_after(b, move): m for b, m in cluster.caps.meters.items()}
     put_in_force(cluster)
@@ -43,6 +44,9 @@ def _move(cluster: Cluster, move: BudgetChange) -> None:
         job.budget = budget_name_after(job.budget, move)
         job.request = replace(job.request, budget=job.request.budget and job.budget)
         _add_to_ledger(cluster, job)
+    for pool in cluster.pools.values():
+        for slots in pool.hosts.values():
+            pool.stranding.recount(slots)
 
 
 def _remove_from_ledger(cluster: Cluster, job: Job) -> None:

@@ -86,14 +86,14 @@ class Gates:
             self._awaiting[id].discard(gate.id)
             if not self._awaiting[id]:
                 del self._awaiting[id]
-        results = [(after, self._is_met(after)) for after in gate.awaits if gate.live]
+        results = [(after, self.is_met(after)) for after in gate.awaits if gate.live]
         gate.unmet = gate.unmet or next((after for after, met in results if met is False), None)
         gate.awaits = tuple(after for after, met in results if met is None)
         for after in gate.awaits:
             self._awaiting.setdefault(after.job, set()).add(gate.id)
         self._update_due(gate)
 
-    def _is_met(self, after: After) -> bool | None:
+    def is_met(self, after: After) -> bool | None:
         """None if that is not yet known."""
         if array := self.array(after):
             is_over, has_failed = not array.live, array.failed is not None

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import asdict, replace
 
 from tenure.schemas.assignment import Order
-from tenure.schemas.causes import JobCause
+from tenure.schemas.causes import JobCause, PreemptionGround
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.decisions import Admit, Leave
 from tenure.schemas.hosts import DEFAULT_POOL
@@ -44,6 +44,7 @@ class Run(msgspec.Struct, gc=False):
     demoted: bool = False
     blamed: bool = False
     is_extended: bool = False
+    was_starved: bool = False
     dump_time: Millis = 0  # These three are as in `Place`.
     always_suspends: bool = False
     image: SuspendedImage | None = None
@@ -63,6 +64,8 @@ class Reservation(msgspec.Struct, gc=False):
     made: Millis
     start_by: Millis
     victims: tuple[int, ...] = ()  # as `Reserve` names them, while they run
+    cap_victims: tuple[int, ...] = ()  # the same
+    grounds: dict[int, PreemptionGround] = {}  # by victim
 
 
 class Constraints(Needs, frozen=True, cache_hash=True):
@@ -94,6 +97,7 @@ class Job(msgspec.Struct, gc=False):
     debug: bool = False  # It may use the debug lane, until its first run ends.
     state: JobState = JobState.QUEUED
     runs: int = 0
+    has_had_turn: bool = False  # A run of it has ended, other than by a fault.
     run: Run | None = None
     reservation: Reservation | None = None
     lost_reservation: JobCause | None = None  # why its last one ended, until it starts
@@ -231,6 +235,13 @@ class Job(msgspec.Struct, gc=False):
         plain = Constraints(**asdict(self.request.needs))
         changed = replace(self.constraints or plain, **changes)
         self.constraints = None if changed == plain else changed
+
+    def work_at_risk(self, now: Millis) -> Millis:
+        """The running time that would be lost if it were preempted as soon as it may be."""
+        run = self.running
+        if self.is_known_to_save or run.dump_time:
+            return 0
+        return max(now, run.protected_until) - run.start + self.work_in_image
 
     def gone_by(self, now: Millis) -> Millis:
         """The earliest time by which its run can be made to be gone."""

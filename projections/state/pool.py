@@ -15,6 +15,7 @@ from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.queue import Queue
 from tenure.projections.state.slots import HostsByCount, SlotIndex, Slots, mask_of
+from tenure.projections.state.stranding import Stranding
 from tenure.schemas.config.cluster import ROOT, Config
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostSpec
@@ -52,8 +53,10 @@ class ReservationStatus(Frozen, frozen=True):
     backfill_until: Millis  # Other jobs may use its slots if they can be gone by then.
 
 
-def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStatus:
-    numbers, runs, ends = 0, {}, []
+def _reservation_status(
+    job: Job, hosts: Mapping[str, Slots], jobs: Mapping[int, Job]
+) -> ReservationStatus:
+    numbers, runs, ends = 0, {id: jobs[id] for id in job.reserved.cap_victims}, []
     for member in job.reserved.members:
         slots = hosts[member.host]
         numbers |= 1 << slots.number
@@ -86,12 +89,13 @@ def _reservation_status(job: Job, hosts: Mapping[str, Slots]) -> ReservationStat
 
 
 class Pool:
-    def __init__(self, name: str, unit: Unit, config: Config) -> None:
+    def __init__(self, name: str, unit: Unit, config: Config, jobs: Mapping[int, Job]) -> None:
         self.name = name
         self.unit = unit
         self.twin = self  # the same pool's other unit
         self.config = config.pool(name)
         self.ledger = FairShareLedger(config.budgets_in(name), config.policy.window)
+        self.stranding = Stranding(self.ledger)
         self.hosts: dict[str, Slots] = {}
         self.numbered: dict[int, Slots] = {}
         self.by_size = HostsByCount()  # These three indexes have only ready hosts.
@@ -108,6 +112,7 @@ class Pool:
         self.idle: dict[int, Job] = {}  # those of `running` that are idle on all their hosts
         self.cache: dict[object, Any] = {}  # results that depend only on `config` and hosts' specs
         self._statuses: dict[int, ReservationStatus] = {}
+        self._jobs = jobs  # the cluster's, since a cap's victims may be in any pool
 
     @property
     def exists(self) -> bool:
@@ -143,16 +148,21 @@ class Pool:
 
     def enqueue(self, job: Job) -> None:
         (self.budgeted if job.min_runtime else self.unallocated).add(job)
+        if job.min_runtime:
+            self.stranding.add_waiting(job.user_key)
         if job.debug:
             self.debug.add(job)
 
     def dequeue(self, job: Job) -> None:
         (self.budgeted if job.min_runtime else self.unallocated).remove(job)
+        if job.min_runtime:
+            self.stranding.remove_waiting(job.user_key)
         if job.debug:
             self.debug.remove(job)
 
     def reserve(self, job: Job) -> None:
         self.reserved[job.id] = job
+        self.stranding.add_waiting(job.user_key)
         for slots, allocation in self.allocations(job, job.reserved.members):
             # Searches read these in order, which must be the same after a snapshot.
             slots.reserved = dict(sorted((slots.reserved | {job.id: allocation}).items()))
@@ -162,7 +172,8 @@ class Pool:
 
     def unreserve(self, job: Job) -> None:
         del self.reserved[job.id]
-        self._statuses.pop(job.id, None)
+        self.stranding.remove_waiting(job.user_key)
+        self.forget_status(job)
         for member in job.reserved.members:
             slots = self.hosts[member.host]
             del slots.reserved[job.id]
@@ -217,8 +228,11 @@ class Pool:
         """The result is cached until something changes on one of the job's reserved hosts."""
         found = self._statuses.get(job.id)
         if found is None:
-            found = self._statuses[job.id] = _reservation_status(job, self.hosts)
+            found = self._statuses[job.id] = _reservation_status(job, self.hosts, self._jobs)
         return found
+
+    def forget_status(self, job: Job) -> None:
+        self._statuses.pop(job.id, None)
 
     def reservation_statuses(self) -> Iterable[ReservationStatus]:
         """Those of all reservations, in no order. Do not iterate over them past a decision."""
@@ -239,6 +253,7 @@ class Pool:
 
     def _reindex(self, slots: Slots) -> None:
         slots.recount()
+        self.stranding.recount(slots)
         for id in slots.reserved:
             self._statuses.pop(id, None)
         self.free.update(slots, slots.shared_left)

@@ -68,6 +68,7 @@ class Slots:
         self.shared_left: SharedLeft = {}
         self.spare_shared_left: SharedLeft = {}  # once the runs that yield are gone
         self.has_amounts = False  # Some job here asked for more or less than comes with its slots.
+        self.may_strand = False  # Some run here may keep others from slots that it does not hold.
 
     def with_room_for(self, part: Parts) -> Mask:
         """The free slots, and the shared GPUs of which this much is left."""
@@ -96,12 +97,15 @@ class Slots:
 
     def recount(self) -> None:
         free = spare = 0 if self.taken_by else (1 << self.size) - 1 & ~self.avoided
-        reserved_mask, has_amounts = 0, False
+        reserved_mask, has_amounts, is_uneven = 0, False, False
         for running in self.running.values():
             free &= ~running.mask
             has_amounts = has_amounts or running.job.has_amounts
             if not running.job.yields:
                 spare &= ~running.mask
+                needs = running.job.request.needs
+                is_plain = not (needs.hosts or needs.host_packing or needs.labels)
+                is_uneven = is_uneven or not is_plain or self.size % running.mask.bit_count() > 0
         for reserved in self.reserved.values():
             reserved_mask |= reserved.mask
             has_amounts = has_amounts or reserved.job.has_amounts
@@ -111,6 +115,7 @@ class Slots:
             self.spare_shared_left = _shared_left(each for each in shared if not each.job.yields)
         self.free, self.spare = free, spare
         self.reserved_mask, self.has_amounts = reserved_mask, has_amounts
+        self.may_strand = has_amounts or is_uneven
 
 
 def _shared_left(allocations: Iterable[Allocation]) -> SharedLeft:

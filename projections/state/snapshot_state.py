@@ -24,9 +24,10 @@ from tenure.schemas.units import Millis
 
 
 class LedgerState(Frozen, frozen=True):
-    accounts: dict[str, tuple[Meter, Meter, Meter, Meter]]  # used, due, and what each inherited
+    accounts: dict[str, tuple[Meter, Meter, Meter, Meter, Meter]]
     users: list[tuple[UserKey, Meter]]
     debug_lane: list[tuple[UserKey, Meter]]
+    starved: list[tuple[UserKey, Meter]]
 
 
 class SnapshotState(Frozen, frozen=True):
@@ -81,6 +82,7 @@ def cluster_from(state: SnapshotState) -> Cluster:
         add_call(cluster, call)
     cluster.last_call = state.last_call
     cluster.ended = deque(cluster.jobs[id] for id in state.ended)
+    cluster.charge_for_stranding()  # The stored meters replace those that this changes.
     for name, unit, ledger in state.ledgers:
         _restore_meters(cluster.pools[name, unit].ledger, ledger)
     cluster.caps.meters, cluster.fleet = state.caps, state.fleet
@@ -88,15 +90,20 @@ def cluster_from(state: SnapshotState) -> Cluster:
 
 
 def _ledger_state(ledger: FairShareLedger) -> LedgerState:
-    meters = {n: (a.used, a.due, a.inherited, a.inherited_due) for n, a in ledger.accounts.items()}
-    return LedgerState(meters, list(ledger.users.items()), list(ledger.debug_lane.items()))
+    meters = {
+        name: (each.used, each.stranded, each.due, each.inherited, each.inherited_due)
+        for name, each in ledger.accounts.items()
+    }
+    by_user = ledger.users, ledger.debug_lane, ledger.starved
+    return LedgerState(meters, *(list(each.items()) for each in by_user))
 
 
 def _restore_meters(ledger: FairShareLedger, state: LedgerState) -> None:
     for name, meters in state.accounts.items():
-        account = ledger.accounts[name]
-        account.used, account.due, account.inherited, account.inherited_due = meters
+        each = ledger.accounts[name]
+        each.used, each.stranded, each.due, each.inherited, each.inherited_due = meters
     ledger.users, ledger.debug_lane = dict(state.users), dict(state.debug_lane)
+    ledger.starved = dict(state.starved)
 
 
 # An array's tasks share one request in memory, and wherever jobs are stored. Written out for each

@@ -37,6 +37,7 @@ def apply(cluster: Cluster, decision: d.Decision, now: Millis) -> None:
     elif kind is not d.Admit and kind is not d.Refuse:
         cluster.decisions_at_time += 1
     _TRANSITIONS[kind](cluster, decision)
+    cluster.charge_for_stranding()
 
 
 def apply_step(cluster: Cluster, step: Step) -> None:
@@ -114,6 +115,8 @@ def _let_in(cluster: Cluster, let_in: d.LetIn) -> None:
 def _reserve(cluster: Cluster, reserve: d.Reserve) -> None:
     job = _unqueued_job_of(cluster, reserve)
     job.reservation = Reservation(reserve.members, cluster.time, reserve.start_by, reserve.victims)
+    job.reservation.cap_victims = reserve.cap_victims
+    job.reservation.grounds = {each.job: each.ground for each in reserve.grounds}
     _settle_pool_and_parts(cluster, job, reserve.members)
     start_waiting(cluster, job)
 
@@ -133,7 +136,7 @@ def _place(cluster: Cluster, place: d.Place) -> None:
     job.run.lease_term, job.run.rendezvous = place.lease_term, place.rendezvous
     job.run.lost_on, job.run.fence_delay = place.lost_on, place.fence_delay
     job.run.dump_time, job.run.always_suspends = place.dump_time, place.always_suspends
-    job.run.image = place.image
+    job.run.image, job.run.was_starved = place.image, place.was_starved
     _set_image(cluster, job, None)
     _settle_pool_and_parts(cluster, job, place.members)
     _occupy(cluster, job)
@@ -150,6 +153,7 @@ def _extend(cluster: Cluster, extend: d.Extend) -> None:
     run.is_extended, job.pools = True, extend.pools or job.pools
     set_timer(cluster, job)
     cluster.pool_of(job).update_run(job)
+    _update_cap_reservation(cluster, job)
 
 
 def _preempt(cluster: Cluster, preempt: d.Preempt) -> None:
@@ -180,6 +184,8 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
     job.blamed_for = job.blamed_for if job.running.blamed else ()
     _note_work(cluster, job, end)
     job.run, job.debug = None, False
+    _update_cap_reservation(cluster, job)
+    job.has_had_turn |= end.outcome not in (Outcome.LOST, Outcome.LAUNCH_FAILED)
     job.warned_runs += end.outcome is Outcome.WARNED
     if end.is_failure:
         job.failures, job.failed_on = job.failures + 1, (*job.failed_on, end.host)
@@ -356,6 +362,16 @@ def _give_notice(cluster: Cluster, job: Job, order: Order, outcome: Outcome) -> 
         pool.add_run(job)
         pool.update_run(job)
         clear_timer(cluster, job)
+        _update_cap_reservation(cluster, job)
+
+
+def _update_cap_reservation(cluster: Cluster, victim: Job) -> None:
+    """A cap's victim may be on any host, so no pool's own indexes see that its run has changed."""
+    if cluster.awaiting_caps and (job := cluster.waiting_for_cap_of(victim)):
+        cluster.pool_of(job).forget_status(job)
+        if victim.run is None:
+            left = tuple(id for id in job.reserved.cap_victims if id != victim.id)
+            job.reserved.cap_victims = left
 
 
 def _forget_old_jobs(cluster: Cluster) -> None:

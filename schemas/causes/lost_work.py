@@ -44,7 +44,7 @@ class NoHostCanRestore(DecisionCause, frozen=True):
 
 
 class HeldForLostWork(DecisionCause, frozen=True):
-    """It has lost a run even at the longest sparing, and wrote nothing like a checkpoint."""
+    """It has lost a run even at the longest sparing, and shows no sign of ever ending."""
 
     job: int
     work_lost: Millis

@@ -65,20 +65,23 @@ StartCause = _FromQueue | AsPromised | SoonerThanPromised | ReservationMoved | P
 
 
 class OverShare(DecisionCause, frozen=True):
-    """The victim's budget has used more of its share than the preemptor's.
+    """The victim's budget stands higher than the preemptor's would with the preemptor running.
 
-    The standings are today's. The victim was chosen when the reservation was made.
+    For a preemptor that is wider than its budget's share, the figures are of past use alone.
     """
 
     victim: BudgetStanding
     preemptor: BudgetStanding
-    reserved_for: Millis = 0
+    is_by_past: bool = False
 
     def __str__(self) -> str:
-        since = (
-            f"as promised {format_wait(self.reserved_for)} ago; now " if self.reserved_for else ""
-        )
-        return f"{since}{self.victim}, and {self.preemptor}"
+        theirs, ours = self.victim, self.preemptor
+        if theirs.percent is None:
+            return str(theirs)
+        if self.is_by_past:
+            used = f"{theirs.budget} has used {theirs.percent}% of its share"
+            return f"{used}, and {ours.budget} {ours.percent}%"
+        return f"{theirs}, and {ours.budget} would stand at {ours.percent}%"
 
 
 class TurnWithinBudget(DecisionCause, frozen=True):
@@ -90,11 +93,14 @@ class TurnWithinBudget(DecisionCause, frozen=True):
 
 
 class PreemptorStarved(DecisionCause, frozen=True):
-    preemptor: BudgetStanding
     waited: Millis
 
     def __str__(self) -> str:
-        return f"that job has waited {format_wait(self.waited)}, and {self.preemptor}"
+        return f"that job is larger, and has waited {format_wait(self.waited)}"
+
+
+class Moved(DecisionCause, frozen=True):
+    words = "it is moved, as it fits on other GPUs and that job does not"
 
 
 class PreemptorInDebugLane(DecisionCause, frozen=True):
@@ -134,23 +140,40 @@ class CappedUse(DecisionCause, frozen=True):
         return f"{self.budget} has used {self.gpu_hours:,.1f} of its {cap} in {period}"
 
 
-_ByPreemptor = OverShare | TurnWithinBudget | PreemptorStarved | PreemptorInDebugLane
+class UnderCap(DecisionCause, frozen=True):
+    words = "{budget} is at its cap on GPUs; {ground}"
+    budget: str
+    ground: OverShare | TurnWithinBudget | PreemptorStarved | VictimIdle
+
+
+_ByPreemptor = OverShare | TurnWithinBudget | PreemptorStarved | PreemptorInDebugLane | Moved
 _ByVictim = VictimIdle | VictimUnallocated | VictimBackfilled
-PreemptionGround = (
-    _ByPreemptor | PreemptorTakesHost | _ByVictim | DebugLaneFull | CappedUse | OnHost | Text
-)
+_ForRoom = UnderCap | PreemptorTakesHost | DebugLaneFull
+PreemptionGround = _ByPreemptor | _ByVictim | _ForRoom | CappedUse | OnHost | Text
+
+
+class GroundFor(Frozen, frozen=True):
+    """The ground on which a reservation counts on one run's GPUs."""
+
+    job: int
+    ground: PreemptionGround
 
 
 class Preempted(DecisionCause, frozen=True):
-    """`for_job` is the preemptor, if the run makes way for one."""
+    """`for_job` is the preemptor, if the run makes way for one.
+
+    The ground's numbers are from when the preemptor got its reservation, `reserved_for` ago.
+    """
 
     ground: PreemptionGround
     for_job: int | None = None
+    reserved_for: Millis = 0
 
     def __str__(self) -> str:
         if self.for_job is None:
             return f"preempted because {self.ground}"
-        return f"preempted for job {self.for_job}: {self.ground}"
+        since = f", as promised {format_wait(self.reserved_for)} ago" if self.reserved_for else ""
+        return f"preempted for job {self.for_job}{since}: {self.ground}"
 
 
 # Why a reservation ends without a start.

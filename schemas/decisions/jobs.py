@@ -52,7 +52,8 @@ class Reserve(Explained, frozen=True):
     """A waiting job is promised these GPUs, and a start by this time.
 
     Every run that holds one of the GPUs whole will be preempted. `victims` are further runs that
-    will be, for their memory, CPUs or parts of GPUs.
+    will be, for their memory, CPUs or parts of GPUs, and `cap_victims` for their room under a cap.
+    `grounds` say why the job may preempt each budgeted run.
     """
 
     job: int
@@ -60,6 +61,8 @@ class Reserve(Explained, frozen=True):
     start_by: Millis
     why: c.StartCause
     victims: tuple[int, ...] = ()
+    cap_victims: tuple[int, ...] = ()
+    grounds: tuple[c.GroundFor, ...] = ()
 
 
 class Unreserve(Explained, frozen=True):

@@ -29,6 +29,7 @@ class Place(Explained, frozen=True):
     dump_time: Millis = 0
     always_suspends: bool = False  # even if the run turns out to use a `CheckpointTimer`
     image: SuspendedImage | None = None  # to restore, in place of starting the command
+    was_starved: bool = False  # It had waited so long that it could preempt any smaller run.
 
 
 class Extend(Explained, frozen=True):

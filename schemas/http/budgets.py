@@ -34,7 +34,8 @@ class BudgetView(Frozen, frozen=True):
     """A budget's share and use over the window. `standing` is null while nothing is due to it.
 
     `unit` is what the figures count: "gpu", or "cpu" in a pool that has no GPUs. A temporary weight
-    lasts until `weight_until`, and then `lasting_weight` applies again.
+    lasts until `weight_until`, and then `lasting_weight` applies again. The standing also counts
+    `stranded_gpu_seconds`: GPUs that its runs did not hold, but kept waiting jobs from using.
     """
 
     name: str
@@ -54,6 +55,7 @@ class BudgetView(Frozen, frozen=True):
     lasting_weight: float | None = None
     weight_until: float | None = None
     lasting_caps: CapsRequest | None = None
+    stranded_gpu_seconds: float = 0.0
 
 
 class SeedRequest(Frozen, frozen=True, forbid_unknown_fields=True):

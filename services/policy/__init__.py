@@ -10,5 +10,6 @@ Start reading at `core.py`, whose `cycle` lists everything that the scheduler do
     hosts/        joining and leaving, drains, and the repair of sick hosts
     autoscaling/  pools that grow and shrink
     explain/      the answers to `tenure why`, from the same searches that the cycle makes
+    caps          the limits that a budget may set on its subtree
     tuning        every number that the policy depends on
 """

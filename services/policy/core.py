@@ -19,7 +19,7 @@ from tenure.services.policy.hosts import drains, remediation
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption import reservations
-from tenure.services.policy.queue import caps, dependencies, scheduling
+from tenure.services.policy.queue import dependencies, scheduling
 from tenure.services.policy.runs import idleness, lost_work, timers
 
 POLICY_VERSION = 2  # Raise it with any change that can change a decision or its cause.
@@ -89,7 +89,7 @@ def cycle(plan: Plan) -> None:
         for pool in plan.cluster.pools.values():
             if pool.is_in_demand():
                 schedule_pool(plan, plan.snapshot_of(pool))
-    caps.preempt_runs_past_their_cap(plan)
+    scheduling.preempt_runs_past_their_cap(plan)
     resizing.resize_pools(plan)
     budget_changes.remove_closed_budgets(plan)
     reservations.wake_for_reservations(plan)

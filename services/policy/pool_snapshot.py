@@ -1,15 +1,17 @@
 """One pool at one moment, with the questions that both the cycle and `tenure why` ask of it."""
 
+from collections.abc import Container, Iterable
+
 from tenure.projections.fair_share.ledger import BudgetAccount, StandingCurve
 from tenure.projections.state.allocations import Mask
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
-from tenure.projections.state.slots import Slots
+from tenure.projections.state.slots import Slots, mask_of
 from tenure.schemas import causes as c
-from tenure.schemas.jobs import Suspend
+from tenure.schemas.jobs import Member, Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
-from tenure.schemas.units import NEVER, Millis
+from tenure.schemas.units import NEVER, WHOLE, Millis
 from tenure.services.policy import tuning
 
 
@@ -27,6 +29,10 @@ class PoolSnapshot:
         # A curve depends only on the past, which no decision changes.
         self._curves: dict[BudgetAccount, StandingCurve] = {}
 
+    def of(self, pool: Pool) -> "PoolSnapshot":
+        """Any pool at the same moment."""
+        return self if pool is self.pool else PoolSnapshot(self.cluster, pool, self.now)
+
     def standing_curve(self, account: BudgetAccount) -> StandingCurve:
         found = self._curves.get(account)
         if found is None:
@@ -41,7 +47,7 @@ class PoolSnapshot:
         """As people see it, with only the GPUs that it holds now."""
         if not account.due.rate:
             return c.BudgetStanding(account.name, None)
-        standing = self.standing_curve(account).standing(account.held)
+        standing = self.standing_curve(account).standing(account.charged)
         return c.BudgetStanding(account.name, round(100 * standing))
 
     def account_of(self, job: Job) -> BudgetAccount:
@@ -77,6 +83,16 @@ class PoolSnapshot:
             return True
         latest = slots.maintenance_at - 2 * LAUNCH_ALLOWANCE  # one for its start, one for its end
         return start + self.shortest_stay_of(job) <= latest
+
+    def in_way_of(self, members: Iterable[Member], victims: Container[int]) -> list[Job]:
+        """The runs that must go for a job to have these members, and to be rid of these victims."""
+        found = {}
+        for member in members:
+            mask, is_whole = mask_of(member.gpus or member.cpus), member.gpu_part == WHOLE
+            for id, run in self.pool.hosts[member.host].running.items():
+                if id in victims or (run.mask & mask and (is_whole or not run.is_shared)):
+                    found[id] = run.job
+        return [found[id] for id in sorted(found)]
 
     def backfill_hosts(self, job: Job, until: Millis) -> Mask:
         """The hosts with reserved slots that this job might use, if it is gone by then."""

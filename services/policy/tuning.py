@@ -6,25 +6,23 @@ SHORTEST_FULL_PASS_PERIOD = 50  # This one does not scale: it bounds the schedul
 
 FULL_PASS_PERIOD = 10 * MINUTE
 SHORTEST_USEFUL_RUN = 5 * MINUTE  # Nothing is backfilled into a shorter gap.
-LONG_WAIT = 4 * HOUR
-STARVED_AFTER = 48 * HOUR
-SPARED_AFTER_RESTART = 30 * MINUTE
-SPARED_UP_TO = 2.0  # A budget that has used this multiple of its share has no run spared for long.
 
-# The order of the queue. A gang's first run goes as if its budget's standing were this much lower,
-# unless its owner has had as many GPUs for `HEAD_START_USE` in the last day.
+# The order of the queue. A job's first turn goes as if its budget stood this much lower.
 HEAD_START = 0.2
-HEAD_START_USE = 24 * HOUR
 
 # Who may preempt whom.
 MARGIN = 0.1  # by which a victim's standing must exceed the preemptor's
-FAR_OVER = 2.0  # A budget that has used this multiple of its share cannot count as starved.
-MOST_GAIN = 0.1  # A wide job's protected time counts as at most this part of a window's due.
+LONG_WAIT = 4 * HOUR
+STARVED_AFTER = 48 * HOUR
+SPARED_AFTER_RESTART = 1 * HOUR
+SPARED_PER_LOSS = 4  # A job is spared for this many times as long as the run that it lost.
+SPARED_UP_TO = 2.0  # A budget that has used this multiple of its share has no run spared for long.
+MOST_WINDOWS_LOST = 4  # A job that has lost this much is held, whatever files it writes.
+MAX_RESERVATIONS = 4  # in one pool, that wait for a protection to end
 
 # In a busy pool some run ends every few minutes, so a job for one host first waits for that.
 BUSY_POOL_RUNS = 16
 PREEMPTION_DELAY = 5 * MINUTE
-EARLY_MARGIN = 0.15  # in place of `MARGIN`, until such a job has waited for `LONG_WAIT`
 
 # What a preemption costs. Costs are integers, so that their sums are the same in every Python.
 COST_OF_GPU = 10**12
@@ -46,13 +44,12 @@ LANE_GPU_TIME_PER_USER = 12 * HOUR  # in a day
 LANE_PART_OF_BUDGET = 0.1  # of a day's due, for a budget that is over its share
 
 # Bounds on the work of one cycle.
-MAX_RESERVATIONS = 5  # in one pool, that wait for a protection to end
-MAX_SINGLE_HOST_RESERVATIONS = 4  # Once this many are out, the rest are kept for gangs.
 JOBS_PER_QUEUE = 4  # that are tried of one user's jobs of one shape
 JOBS_PER_USER = 128  # that are tried over all shapes
 BLOCKED_DEBUG_JOBS_SKIPPED = 64  # between full passes
 BUDGETS_ASKED = 24  # under their share, that may yield no victim in a row before the search ends
 SLOTS_IN_FIRST_SEARCH = 1024  # held by candidates for preemption
+MOVES_TRIED = 3  # sets of runs to move, for one job
 HOSTS_RANKED = 8
 HOSTS_RANKED_BY_AMOUNTS = 24
 HOSTS_SEARCHED_FOR_HEADROOM = 128

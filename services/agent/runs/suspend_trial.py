@@ -84,6 +84,7 @@ class Ability(NamedTuple):
     traits: str = ""
     suspends_gpus: bool = False
     fault: str = ""
+    has_real_gpus: bool = False
 
 
 @dataclass(frozen=True)
@@ -109,7 +110,7 @@ class Trial:
             return Ability(criu, traits, suspends_gpus=True)
         traits += f" {spec.gpu_model} {spec.gpus} {await _driver_version()}"
         fault = self._why_not_gpus(spec) or await self._try_gpus(criu, traits, spec)
-        return Ability(criu, traits, not fault, fault)
+        return Ability(criu, traits, not fault, fault, has_real_gpus=True)
 
     def _why_not_gpus(self, spec: HostSpec) -> str:
         found = self.machine.accelerators

@@ -74,6 +74,7 @@ class SuspendSupport:
             spec,
             suspend_kind=self._kind,
             suspends_gpus=bool(self._kind) and self.ability.suspends_gpus,
+            has_real_gpus=self.ability.has_real_gpus,
             suspend_fault=(self._folder_fault or self.ability.fault)[:MAX_FAULT_LENGTH],
         )
 
@@ -94,7 +95,6 @@ class SuspendSupport:
             dump_seconds=seconds(run.dump_time) if may_dump else 0,
             max_image_mib=settings.max_image_mib,
             always=run.always_suspends,
-            gpus=len(grant.gpu_uuids),
             gpu_memory_mib=grant.gpu_memory_mib * len(grant.gpu_uuids),
         )
         if run.image:

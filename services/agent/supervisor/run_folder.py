@@ -52,7 +52,6 @@ class SuspendPlan(NamedTuple):
     dump_seconds: float  # With 0, the run is not dumped.
     max_image_mib: int
     always: bool = False  # even if the run uses a `CheckpointTimer`
-    gpus: int = 0  # Pretend ones do not count.
     gpu_memory_mib: int = 0  # of all those
     restore_from: str = ""  # the path of an earlier run's image
     restore_digest: str = ""

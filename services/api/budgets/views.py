@@ -12,7 +12,7 @@ from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.http.budgets import BudgetView, CapsRequest, CapsView
 from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.units import Millis, amount_of, seconds
-from tenure.services.policy.queue.caps import GPU_HOUR
+from tenure.services.policy.caps import GPU_HOUR
 
 POOLS_LISTED = 20
 
@@ -47,6 +47,7 @@ def budget_views(cluster: Cluster, now: Millis, pool: str | None = None) -> list
             closed=budget.closed,
             lasting_weight=lasting[budget.name].weight,
             weight_until=ends.get(budget.name),
+            stranded_gpu_seconds=sum(account.stranded_seconds(now) for account in accounts),
             lasting_caps=_caps_request(lasting[budget.name].caps),
         )
 

@@ -35,7 +35,7 @@ def print_budgets(budgets: list[BudgetView]) -> None:
     largest = max((max(b.used_gpu_seconds, b.due_gpu_seconds) for b in budgets), default=0)
     time = next((time for time, size in TIME_UNITS.items() if largest >= size), "seconds")
     rows = [_budget_row(each, TIME_UNITS[time]) for each in _in_tree_order(budgets, ROOT)]
-    _print_rows(rows, optional={"ORDER", "CAPS", "ABOUT"})
+    _print_rows(rows, optional={">STRANDED", "ORDER", "CAPS", "ABOUT"})
     unit = budgets[0].unit.upper()
     note(f"USED and DUE are {unit}-{time} in the window. A lower standing goes first.")
 
@@ -49,10 +49,12 @@ def _in_tree_order(budgets: list[BudgetView], parent: str) -> Iterator[BudgetVie
 
 def _budget_row(budget: BudgetView, time_unit: int) -> Row:
     *ancestors, name = budget.name.split("/")
+    stranded = budget.stranded_gpu_seconds / time_unit
     return {
         "BUDGET": "  " * len(ancestors) + name,
         ">SHARE": f"{budget.share:.1%}",
         ">USED": f"{budget.used_gpu_seconds / time_unit:,.1f}",
+        ">STRANDED": f"{stranded:,.1f}" if stranded >= 0.05 else None,
         ">DUE": f"{budget.due_gpu_seconds / time_unit:,.1f}",
         ">STANDING": None if budget.standing is None else f"{budget.standing:.2f}",
         f">{budget.unit.upper()}S": f"{budget.gpus_held:g}",

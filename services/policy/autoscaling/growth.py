@@ -9,14 +9,13 @@ from tenure.projections.state.slots import Slots
 from tenure.schemas import causes as c
 from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.decisions import Grow
-from tenure.services.policy import tuning
+from tenure.services.policy import caps, tuning
 from tenure.services.policy.autoscaling.purchases import purchases_for, why_tier_blocked
 from tenure.services.policy.autoscaling.vacancies import Vacancies
 from tenure.services.policy.placement.layouts import is_gang, suited_hosts
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
-from tenure.services.policy.queue import caps
 from tenure.services.policy.queue.order import head_of_each_queue
 
 
@@ -89,7 +88,7 @@ def _prefers(job: Job, pool: Pool, other: Pool) -> bool:
 
 def _is_capped(plan: Plan, job: Job, counted_in: dict[int, _Prospective]) -> bool:
     if job.reservation or not plan.cluster.caps.by_budget:
-        return False
+        return bool(job.reservation and job.reservation.cap_victims)
     beside = [each for each, _ in counted_in.values() if each is not job and not each.reservation]
     return caps.why_blocked(plan.cluster, job, plan.now, beside) is not None
 

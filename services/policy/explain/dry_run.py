@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tenure.projections.state.jobs import Job
 from tenure.schemas.units import NEVER, Millis, Parts
+from tenure.services.policy import caps
 from tenure.services.policy.placement.layouts import fits_ready_hosts
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.placement.search import find_room
@@ -12,7 +13,7 @@ from tenure.services.policy.plan import next_full_pass
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
 from tenure.services.policy.preemption.eligibility import equivalence_class, preemption_delay_left
-from tenure.services.policy.queue import caps, debug_lane
+from tenure.services.policy.queue import debug_lane
 
 
 class Feasibility(Enum):
@@ -22,7 +23,7 @@ class Feasibility(Enum):
     TOO_FEW_ELIGIBLE = auto()  # The runs that it may preempt do not make room for it.
     IDLE_ONLY = auto()  # It may preempt nothing, and nothing is idle.
     HOSTS_OUT = auto()  # It would not fit even if every ready host were empty.
-    CAPPED = auto()
+    CAPPED = auto()  # With a placement, it may preempt for room under the cap.
 
 
 class DryRunResult(NamedTuple):
@@ -42,10 +43,15 @@ class DryRun:
     def of(self, job: Job) -> DryRunResult:
         in_debug_lane = job.debug and debug_lane.why_blocked(self.snapshot, job) is None
         terms = job.min_runtime, self.snapshot.shortest_stay_of(job), job.request.user
-        key = equivalence_class(self.snapshot, job), terms, in_debug_lane
+        key = self.class_of(job), terms, in_debug_lane
         if key not in self._found:
             self._found[key] = self._find(job, in_debug_lane)
         return self._found[key]
+
+    def class_of(self, job: Job) -> tuple[object, ...]:
+        snapshot = self.snapshot
+        is_first = job.id in caps.first_in_line(snapshot.cluster, snapshot.now).values()
+        return *equivalence_class(snapshot, job), job.debug, job.request.priority, is_first
 
     def start_of(self, job: Job) -> int:
         """When it could start, as far as can be told now."""
@@ -54,7 +60,7 @@ class DryRun:
         feasibility, placement, _ = self.of(job)
         if placement is None or feasibility is Feasibility.NO_RESERVATION_LEFT:
             return NEVER
-        if feasibility is Feasibility.MUST_PREEMPT:
+        if feasibility in (Feasibility.MUST_PREEMPT, Feasibility.CAPPED):
             return max(placement.ready, self.may_preempt_at(job) + self.snapshot.policy.grace)
         return placement.ready
 
@@ -66,8 +72,11 @@ class DryRun:
 
     def _find(self, job: Job, in_debug_lane: bool) -> DryRunResult:
         snapshot, candidates = self.snapshot, self._candidates
-        if caps.why_blocked(snapshot.cluster, job, snapshot.now):
+        if caps.why_out_of_hours(snapshot.cluster, job, snapshot.now):
             return DryRunResult(Feasibility.CAPPED)
+        if caps.gpus_lacking(snapshot.cluster, job):
+            placement = candidates.find_under_caps(job) if snapshot.may_preempt(job) else None
+            return DryRunResult(Feasibility.CAPPED, placement)
         if not fits_ready_hosts(snapshot.pool, job):
             return DryRunResult(Feasibility.HOSTS_OUT)
         if not snapshot.may_preempt(job):

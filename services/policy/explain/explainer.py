@@ -3,11 +3,13 @@
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job, admitted
 from tenure.projections.state.pool import Unit
+from tenure.projections.state.stranding import stranded_on
 from tenure.schemas import causes as c
 from tenure.schemas.decisions import Refuse
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import JobRequest, JobState, Why
-from tenure.schemas.units import WHOLE, Millis, format_size, format_wait, seconds
+from tenure.schemas.limits import LAUNCH_ALLOWANCE
+from tenure.schemas.units import WHOLE, Millis, amount_of, format_size, format_wait, seconds
 from tenure.schemas.wording import first_few, plural
 from tenure.services.policy.explain.dry_run import DryRun, Feasibility
 from tenure.services.policy.explain.pending_reason import PendingReason, pending_reason
@@ -15,7 +17,9 @@ from tenure.services.policy.explain.suggestions import suggestions
 from tenure.services.policy.handlers import admission
 from tenure.services.policy.notifications import restart_warning
 from tenure.services.policy.pool_snapshot import PoolSnapshot
-from tenure.services.policy.preemption.eligibility import equivalence_class, is_spared
+from tenure.services.policy.preemption.eligibility import is_spared
+from tenure.services.policy.preemption.reservations import cause_of_preempting
+from tenure.services.policy.queue.dependencies import describe_awaited
 from tenure.services.policy.queue.order import place_in_line
 from tenure.services.policy.runs.hangs import hang_warning
 
@@ -56,7 +60,12 @@ class Explainer:
         else:
             words += ". It is past its minimum runtime, and may be preempted."
         snapshot = self._dry_runs[self._cluster.pool_of(job)].snapshot
-        warnings = _sparing(snapshot, job), _drain_warning(self._cluster, job), restart_warning(job)
+        warnings = (
+            _preemption_warning(snapshot, job) or _sparing(snapshot, job),
+            _drain_warning(self._cluster, job),
+            _stranding_warning(snapshot, job),
+            restart_warning(job),
+        )
         return Why(" ".join(filter(None, (words, hang_warning(self._cluster, job), *warnings))))
 
     def what_if(self, request: JobRequest) -> Why:
@@ -64,7 +73,14 @@ class Explainer:
         terms = admission.admit(self._cluster, self._now, request)
         if isinstance(terms, Refuse):
             raise BadInput(terms.reason)
-        return self.why_waiting(admitted(terms, self._now), "the job would ask for")
+        job, opening = admitted(terms, self._now), "the job would ask for"
+        if (
+            wait := "it would be held"
+            if request.hold
+            else describe_awaited(self._cluster, request.after)
+        ):
+            return Why(f"{opening} {_asked(job)}: {wait}.")
+        return self.why_waiting(job, opening)
 
     def why_waiting(self, job: Job, opening: str) -> Why:
         """The answer for a queued job. It starts with `opening`, and then what the job asks for."""
@@ -92,7 +108,7 @@ class Explainer:
         key: tuple[object, ...] = job.request.user, job.min_runtime, job.grace, job.spared_for
         for pool in self._cluster.choices_of(job):
             dry_run = self._dry_runs[pool]
-            key += pool, equivalence_class(dry_run.snapshot, job), dry_run.may_preempt_at(job)
+            key += pool, dry_run.class_of(job), dry_run.may_preempt_at(job)
         return key
 
     def _reasons(self, job: Job) -> list[tuple[DryRun, PendingReason]]:
@@ -107,6 +123,27 @@ class Explainer:
             (brief, detail), name = pending_reason(dry_run, job), dry_run.snapshot.pool.name
             found.append((dry_run, PendingReason(f"in {name}, {brief}", detail)))
         return found
+
+
+def _preemption_warning(snapshot: PoolSnapshot, job: Job) -> str:
+    allocations = snapshot.pool.allocations(job, job.running.members)
+    waiting = [other for slots, own in allocations for other in slots.jobs_waiting_for(own)]
+    waiting += filter(None, [snapshot.cluster.waiting_for_cap_of(job)])
+    if not (first := min(waiting, key=lambda other: other.reserved.start_by, default=None)):
+        return ""
+    left = format_wait(
+        max(0, first.reserved.start_by - LAUNCH_ALLOWANCE - job.stop_time - snapshot.now)
+    )
+    return f"Within {left} it is to be {cause_of_preempting(first, job, snapshot.now)}."
+
+
+def _stranding_warning(snapshot: PoolSnapshot, job: Job) -> str:
+    pool = snapshot.pool
+    parts = sum(stranded_on(pool.hosts[host]).get(job.id, 0) for host in job.running.hosts)
+    if not (parts and pool.stranding.is_charged(job.user_key)):
+        return ""
+    more = plural(amount_of(parts), f"more {pool.unit}")
+    return f"Its budget is charged for {more}, which it keeps waiting jobs from using."
 
 
 def _sparing(snapshot: PoolSnapshot, job: Job) -> str:

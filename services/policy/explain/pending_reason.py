@@ -1,21 +1,25 @@
 """The one thing that keeps a job waiting, in words and numbers."""
 
+from collections.abc import Mapping
 from operator import attrgetter
 from typing import NamedTuple
 
 from tenure.projections.state.jobs import Job
-from tenure.schemas.units import Millis, Parts, amount_of, format_duration, format_wait
+from tenure.schemas.causes import PreemptionGround
+from tenure.schemas.units import Millis, Parts, amount_of, format_wait
 from tenure.schemas.wording import first_few, plural
-from tenure.services.policy import tuning
+from tenure.services.policy import caps
 from tenure.services.policy.autoscaling.purchases import describe_growth
+from tenure.services.policy.explain.barred_runs import describe_barred
 from tenure.services.policy.explain.dry_run import DryRun, Feasibility
 from tenure.services.policy.explain.shortfall import shortfall
 from tenure.services.policy.explain.taken_hosts import describe_taken, needs_taken_hosts
 from tenure.services.policy.placement.layouts import suited_hosts, why_never_fits
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.pool_snapshot import PoolSnapshot
+from tenure.services.policy.preemption.cap_victims import runs_under_cap
 from tenure.services.policy.preemption.eligibility import Eligibility
-from tenure.services.policy.queue import caps, debug_lane, dependencies
+from tenure.services.policy.queue import debug_lane, dependencies
 
 _id = attrgetter("id")
 
@@ -35,7 +39,7 @@ def pending_reason(dry_run: DryRun, job: Job) -> PendingReason:
         return _reserved(snapshot, job)
     kind = dry_run.of(job).feasibility
     if kind is Feasibility.CAPPED:
-        return PendingReason(caps.why_blocked(snapshot.cluster, job, snapshot.now) or "")
+        return _capped(dry_run, job)
     brief, detail = _in_queue(dry_run, job)
     if kind is not Feasibility.HAS_ROOM and (taken := describe_taken(snapshot, job)):
         if kind is not Feasibility.HOSTS_OUT and needs_taken_hosts(snapshot, job):
@@ -44,6 +48,30 @@ def pending_reason(dry_run: DryRun, job: Job) -> PendingReason:
             detail = f"Also, {taken}. {detail}"
     growth = "" if kind is Feasibility.HAS_ROOM else describe_growth(snapshot, job)
     return PendingReason(brief, f"{growth} {detail}".strip())
+
+
+def _capped(dry_run: DryRun, job: Job) -> PendingReason:
+    snapshot, cluster = dry_run.snapshot, dry_run.snapshot.cluster
+    brief = caps.why_blocked(cluster, job, snapshot.now) or ""
+    if placement := dry_run.of(job).placement:
+        wait = _until(snapshot, dry_run.start_of(job))
+        return PendingReason(brief, f"It can have room in {wait}.{_grounds(placement.grounds)}")
+    if caps.why_out_of_hours(cluster, job, snapshot.now) or not snapshot.may_preempt(job):
+        return PendingReason(brief)
+    budget, _ = caps.gpus_lacking(cluster, job)[-1]
+    return PendingReason(
+        brief,
+        describe_barred(Eligibility(snapshot, job, budget), runs_under_cap(cluster, job, budget)),
+    )
+
+
+def _grounds(grounds: Mapping[int, PreemptionGround]) -> str:
+    """A sentence on the first victim, in the words that its preemption will have."""
+    if not grounds:
+        return ""
+    first, others = min(grounds), len(grounds) - 1
+    rest = f" and {plural(others, 'other')}" if others else ""
+    return f' It may preempt job {first}{rest}, on the ground "{grounds[first]}".'
 
 
 def _in_queue(dry_run: DryRun, job: Job) -> PendingReason:
@@ -72,7 +100,12 @@ def _reserved(snapshot: PoolSnapshot, job: Job) -> PendingReason:
     if last is None or last.running.protected_until <= snapshot.now:
         return PendingReason(brief, "The runs in its way are stopping.")
     left = _until(snapshot, last.running.protected_until)
-    return PendingReason(brief, f"Job {last.id} is protected there for another {left}.")
+    where = "under its cap" if last.id in job.reserved.cap_victims else "there"
+    grounds = {
+        run.id: job.reserved.grounds[run.id] for run in victims if run.id in job.reserved.grounds
+    }
+    detail = f"Job {last.id} is protected {where} for another {left}."
+    return PendingReason(brief, detail + _grounds(grounds))
 
 
 def _hosts_out(snapshot: PoolSnapshot, job: Job) -> PendingReason:
@@ -106,7 +139,7 @@ def _must_preempt(dry_run: DryRun, job: Job, placement: Placement) -> PendingRea
     else:
         why = "the pool has as many reservations as it may"
     wait = _until(snapshot, placement.ready)
-    detail = f"It may preempt on {where}, which can be clear in {wait}."
+    detail = f"It could have {where} in {wait}.{_grounds(placement.grounds)}"
     return PendingReason(f"{shortfall(snapshot, job)}, and {why}", detail)
 
 
@@ -121,19 +154,11 @@ def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: Parts) -> Pend
     if eligible >= job.parts:
         may_take = "the runs that it may preempt are spread over too many hosts"
         may_take += ", or their GPUs are reserved for other jobs" if pool.reserved else ""
-    own = eligibility.account.held
-    detail = (
-        f"It may preempt runs of a budget that stands {eligibility.margin * 100:.0f} points higher "
-        "than its own would with it running."
-    )
+    suited = (run.job for slots in suited_hosts(pool, job) for run in slots.running.values())
+    runs = {run.id: run for run in suited}
+    detail = describe_barred(eligibility, (runs[id] for id in sorted(runs)))
     if eligible:
-        detail += f" That gives it {plural(amount_of(eligible), pool.unit)}."
-    if own:
-        long_wait = format_duration(snapshot.policy.scaled(tuning.LONG_WAIT))
-        detail += (
-            f" Its own budget holds {plural(own, pool.unit)}. Once it has waited {long_wait}, it "
-            "may preempt runs there that have lasted as long."
-        )
+        detail = f"It may preempt {plural(amount_of(eligible), pool.unit)}. {detail}"
     if job.debug and debug_lane.why_blocked(snapshot, job) is None:
         detail += " The debug lane preempts no protected run, and no gang."
     if stuck := min(filter(snapshot.is_overdue, pool.stopping.values()), key=_id, default=None):
@@ -142,7 +167,7 @@ def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: Parts) -> Pend
     if avoided := [slots.host for slots in suited_hosts(pool, job) if slots.avoided]:
         detail += f" Some GPUs of {first_few(avoided)} are avoided: they are busy outside any run."
     standing = snapshot.shown_standing(eligibility.account)
-    return PendingReason(f"{shortfall(snapshot, job)}; {standing}, and {may_take}", detail)
+    return PendingReason(f"{shortfall(snapshot, job)}; {standing}, and {may_take}", detail.strip())
 
 
 def _until(snapshot: PoolSnapshot, time: Millis) -> str:

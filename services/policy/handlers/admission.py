@@ -21,10 +21,11 @@ from tenure.schemas.limits import (
 from tenure.schemas.needs import Needs, need_faults
 from tenure.schemas.units import LONGEST_DURATION, Millis, format_duration
 from tenure.schemas.wording import plural
+from tenure.services.policy import caps
 from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.services.policy.handlers.protection import Policies, protection_for, why_not_allowed
 from tenure.services.policy.placement.layouts import layouts_of, why_never_fits
-from tenure.services.policy.queue import caps, debug_lane
+from tenure.services.policy.queue import debug_lane
 from tenure.services.policy.queue.dependencies import gate_faults
 
 MAX_BUDGETS_LISTED = 12

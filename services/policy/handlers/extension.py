@@ -19,10 +19,9 @@ from tenure.schemas.hosts import Cause
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import LONGEST_DURATION, NEVER, SECOND, Millis, format_duration
-from tenure.services.policy import tuning
+from tenure.services.policy import caps, tuning
 from tenure.services.policy.handlers import admission
 from tenure.services.policy.handlers.protection import min_runtime_for
-from tenure.services.policy.queue import caps
 
 
 class Bound(NamedTuple):
@@ -115,6 +114,9 @@ def _deadlines(cluster: Cluster, job: Job, now: Millis) -> Iterator[tuple[Millis
         for other in slots.jobs_waiting_for(own):
             time = other.reserved.start_by
             yield time, f"job {other.id} is promised a start there in {_from_now(time, now)}"
+    if waiting := cluster.waiting_for_cap_of(job):
+        time = waiting.reserved.start_by
+        yield time, f"job {waiting.id} is promised its room under a cap in {_from_now(time, now)}"
 
 
 def _from_now(time: Millis, now: Millis) -> str:

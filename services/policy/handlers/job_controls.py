@@ -11,9 +11,8 @@ from tenure.schemas.jobs import JobRequest, JobState, Outcome, Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
 from tenure.services.policy.handlers import admission, extension
-from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
-from tenure.services.policy.preemption.reservations import end_reservations
+from tenure.services.policy.preemption import reservations
 from tenure.services.policy.runs.run_exit import stop
 
 
@@ -47,7 +46,7 @@ def hold(cluster: Cluster, now: Millis, event: e.HoldRequested) -> Iterator[d.De
         yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is held already", job.id)
     else:
         why = c.HeldBy(job.id, event.by)
-        yield from end_reservations([job], why)
+        yield from reservations.end_reservations([job], why)
         yield d.Hold(job.id, why, event.by)
 
 
@@ -89,7 +88,7 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
         yield d.DropImage(job.id, job.work_in_image, c.NoHostCanRestore())
     if _is_enlarged(job, new):
         why = c.Requested(c.RequestKind.ENLARGED, event.by)
-        yield from end_reservations([job], why)
+        yield from reservations.end_reservations([job], why)
         yield d.Amend(job.id, terms, now, c.then(why, c.WaitRestarts()))
     else:
         why = c.Requested(c.RequestKind.CHANGED, event.by)
@@ -127,10 +126,10 @@ def _amend_keeping_start(
     if not job.reservation or (may_stay and new.shape == job.shape):
         yield amend
         return
-    status = pool.reservation_status(job)
-    yield from end_reservations([job], why)
+    snapshot, start_by = PoolSnapshot(cluster, pool, now), job.reserved.start_by
+    victims = reservations.victims_with_grounds(snapshot, job)
+    yield from reservations.end_reservations([job], why)
     yield amend
-    search = Search(PoolSnapshot(cluster, pool, now), job)
-    placement = search.preempting({run.id: run for run in status.victims}) if may_stay else None
-    if placement and (by := placement.ready + LAUNCH_ALLOWANCE) <= status.start_by:
-        yield d.Reserve(job.id, placement.members, by, c.PromisedAgain(), placement.victims)
+    placement = reservations.placement_as_before(snapshot, job, victims) if may_stay else None
+    if placement and placement.ready + LAUNCH_ALLOWANCE <= start_by:
+        yield reservations.reservation_for(snapshot, job, placement, c.PromisedAgain())

@@ -82,7 +82,9 @@ def _vacate(cluster: Cluster, now: Millis, why: c.OnHost) -> Iterator[d.Decision
 def _identity(spec: HostSpec) -> HostSpec:
     """If any of this changes, the host's runs and reservations can no longer be counted on."""
     bare = replace(spec, gpu_model="", labels=(), links=(), address="", isolation="")
-    bare = replace(bare, suspend_kind="", suspends_gpus=False, suspend_fault="")
+    bare = replace(
+        bare, suspend_kind="", suspends_gpus=False, suspend_fault="", has_real_gpus=False
+    )
     return replace(bare, only_account="", refuses_root=False)
 
 

@@ -12,6 +12,7 @@ from tenure.projections.state.allocations import Mask
 from tenure.projections.state.jobs import Job, Shape
 from tenure.projections.state.pool import Pool, Unit
 from tenure.projections.state.slots import Slots, indices_of, mask_of
+from tenure.projections.state.stranding import footprint
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import Needs, label_value
 from tenure.schemas.units import Parts
@@ -57,6 +58,16 @@ def layouts_of(pool: Pool, shape: Shape) -> tuple[Layout, ...]:
 def is_gang(pool: Pool, shape: Shape) -> bool:
     layouts = layouts_of(pool, shape)
     return bool(layouts) and layouts[0].members > 1
+
+
+def footprint_of(pool: Pool, job: Job) -> Parts:
+    """The most that it could be charged for, with what it strands, on a host that suits it."""
+    needs, layouts = job.request.needs, layouts_of(pool, job.shape)
+    if not (layouts and layouts[0].hosts):
+        return job.parts
+    layout = layouts[0]
+    slots = pool.numbered[next(indices_of(layout.hosts))]
+    return layout.members * footprint(slots, needs, layout.each, gpu_part_on(slots.spec, needs))
 
 
 def suited_hosts(pool: Pool, job: Job) -> list[Slots]:

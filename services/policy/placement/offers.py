@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from tenure.projections.state.allocations import Mask
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.slots import Slots, indices_of
+from tenure.schemas.causes import PreemptionGround
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import JobRequest, Member
@@ -36,6 +37,8 @@ class Placement(Frozen, frozen=True):
     cost: int
     is_free: bool = False
     victims: tuple[int, ...] = ()
+    cap_victims: tuple[int, ...] = ()  # that must go for their room under a cap
+    grounds: Mapping[int, PreemptionGround] = {}  # for each budgeted victim
 
 
 class SearchScope(Frozen, frozen=True):
@@ -48,6 +51,7 @@ class SearchScope(Frozen, frozen=True):
     until: Millis  # when the job could be gone again, which decides where it may be backfilled
     # The budgeted runs that it may preempt, besides all that yield. With None it preempts nothing.
     candidates: Mapping[int, Job] | None
+    avoided: Mapping[Slots, Mask] | None = None  # slots that are meant for other jobs
 
     @property
     def spreads_hosts(self) -> bool:
@@ -85,6 +89,8 @@ class SearchScope(Frozen, frozen=True):
         if slots.taken_by:
             return (1 << slots.size) - 1
         mask, status_of = slots.avoided, self.snapshot.pool.reservation_status
+        if self.avoided:
+            mask |= self.avoided.get(slots, 0)
         for reservation in slots.reserved.values():
             if reservation.job is self.job or (shares and reservation.is_shared):
                 continue

@@ -9,13 +9,15 @@ There are three searches, each more costly than the last:
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 
 from tenure.projections.state.allocations import Mask
 from tenure.projections.state.jobs import Job, Shape
+from tenure.projections.state.pool import Pool
 from tenure.projections.state.slots import SlotIndex, Slots, indices_of, mask_of
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
+from tenure.schemas.needs import Packing
 from tenure.schemas.units import NEVER, WHOLE, Millis, Parts
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.fitting import offer_of
@@ -27,34 +29,55 @@ from tenure.services.policy.placement.victims import badness
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 
 Sources = list[Iterable[int]]  # of host numbers; a few offers are ranked from each
+FindHosts = Callable[[SearchScope, Layout], Sources]
 
 
 def find_room(snapshot: PoolSnapshot, job: Job) -> Placement | None:
     """A placement that preempts no budgeted run."""
     search = Search(snapshot, job)
-    return search.free() or (search.spare() if snapshot.may_preempt(job) else None)
+    free = search.free()
+    if not snapshot.may_preempt(job):
+        return free
+    if free and _is_in_gap(snapshot, job, free):
+        return search.spare(_hosts_in_use) or free
+    return free or search.spare()
+
+
+def _is_in_gap(snapshot: PoolSnapshot, job: Job, placement: Placement) -> bool:
+    """Whether it would be the one protected run among unallocated ones, on a host that is spare.
+
+    It then does better to preempt on a host that has protected runs, and leave this one whole.
+    """
+    slots = snapshot.pool.hosts[placement.members[0].host]
+    if job.width >= slots.size or len(placement.members) > 1:
+        return False
+    packing = job.request.needs.host_packing or snapshot.pool.config.host_packing
+    return packing is Packing.PACK and slots.free != slots.spare == (1 << slots.size) - 1
 
 
 class Search(Frozen, frozen=True):
     snapshot: PoolSnapshot
     job: Job
     in_debug_lane: bool = False
+    avoided: Mapping[Slots, Mask] | None = None
 
     def free(self) -> Placement | None:
         snapshot, job = self.snapshot, self.job
-        if not might_fit(snapshot, snapshot.pool.free, job.shape):
+        if not might_fit(snapshot.pool, snapshot.pool.free, job.shape):
             return None
         scope = self._scope(snapshot.now + snapshot.shortest_stay_of(job), None)
         takes_first_fit = not (job.min_runtime or job.has_amounts)
         ranked = tuning.HOSTS_RANKED_BY_AMOUNTS if job.has_amounts else tuning.HOSTS_RANKED
         return _best(scope, _free_hosts, 1 if takes_first_fit else ranked)
 
-    def spare(self) -> Placement | None:
+    def spare(self, hosts: FindHosts | None = None) -> Placement | None:
         snapshot = self.snapshot
-        if not might_fit(snapshot, snapshot.pool.spare, self.job.shape):
+        if not might_fit(snapshot.pool, snapshot.pool.spare, self.job.shape):
             return None
         ready = snapshot.now + snapshot.policy.grace
-        while (placement := self._spare_by(ready)) and placement.ready > ready:
+        while (
+            placement := self._spare_by(ready, hosts or _spare_hosts)
+        ) and placement.ready > ready:
             ready = placement.ready  # Some run has a longer grace than the policy now gives.
         return placement
 
@@ -62,18 +85,18 @@ class Search(Frozen, frozen=True):
         """The best placement if these budgeted runs may be preempted too."""
         return _best(self._scope(NEVER, candidates), _hosts_with_victims, None)
 
-    def _spare_by(self, ready: Millis) -> Placement | None:
+    def _spare_by(self, ready: Millis, hosts: FindHosts) -> Placement | None:
         until = ready + LAUNCH_ALLOWANCE + self.snapshot.shortest_stay_of(self.job)
-        return _best(self._scope(until, {}), _spare_hosts, tuning.HOSTS_RANKED)
+        return _best(self._scope(until, {}), hosts, tuning.HOSTS_RANKED)
 
     def _scope(self, until: Millis, candidates: Mapping[int, Job] | None) -> SearchScope:
-        needs = self.job.request.needs
-        return SearchScope(self.snapshot, self.job, needs, self.in_debug_lane, until, candidates)
+        job, lane = self.job, self.in_debug_lane
+        return SearchScope(
+            self.snapshot, job, job.request.needs, lane, until, candidates, self.avoided
+        )
 
 
-def _best(
-    scope: SearchScope, sources: Callable[[SearchScope, Layout], Sources], ranked: int | None
-) -> Placement | None:
+def _best(scope: SearchScope, sources: FindHosts, ranked: int | None) -> Placement | None:
     placements: list[Placement] = []
     for layout in layouts_of(scope.snapshot.pool, scope.job.shape):
         if layout.members == 1:
@@ -116,6 +139,13 @@ def _spare_hosts(scope: SearchScope, layout: Layout) -> Sources:
         demoted = (pool.hosts[host].number for run in runs if run.demoted for host in run.hosts)
         sources[0] = chain(demoted, sources[0])
     return sources
+
+
+def _hosts_in_use(scope: SearchScope, layout: Layout) -> Sources:
+    """Those of the fullest few spare hosts that have a budgeted run."""
+    pool = scope.snapshot.pool
+    fullest = islice(pool.spare.unreserved.at_least(layout.each), tuning.HOSTS_RANKED)
+    return [(n for n in fullest if pool.numbered[n].spare.bit_count() < pool.numbered[n].size)]
 
 
 def _hosts_with_victims(scope: SearchScope, layout: Layout) -> Sources:
@@ -189,14 +219,14 @@ def _waste(scope: SearchScope, offer: Offer) -> Parts:
     return rests + stranded() - before
 
 
-def might_fit(snapshot: PoolSnapshot, index: SlotIndex, shape: Shape) -> bool:
+def might_fit(pool: Pool, index: SlotIndex, shape: Shape) -> bool:
     """A quick test from the pool's indexes. It says no only where a search must fail too."""
     width, needs = shape
     if index.shared.total and needs.shares_gpus:
         return True
     if index.unreserved.total + index.with_reserved.total < width:
         return False
-    for layout in layouts_of(snapshot.pool, shape):
+    for layout in layouts_of(pool, shape):
         hosts = index.unreserved.hosts_from(layout.each)
         if index.with_reserved.total:
             hosts |= index.with_reserved.hosts_from(layout.each)

@@ -35,11 +35,10 @@ def cost_of(snapshot: PoolSnapshot, victim: Job) -> int:
         specs = (snapshot.pool.hosts[host].spec for host in victim.running.hosts)
         return max(in_cpus * spec.gpus // spec.cpus for spec in specs)
     # The rate is rounded and not the product, so that equal losses in a budget cost exactly alike.
-    loss = victim.parts + tuning.LOSS_PER_RUN
-    if not (victim.is_known_to_save or victim.running.dump_time):
-        at_risk = max(snapshot.now, victim.running.protected_until) - victim.running.start
-        at_risk += victim.work_in_image
-        loss += victim.parts * at_risk // snapshot.policy.scaled(tuning.WORK_PER_GPU)
+    at_risk = victim.parts * victim.work_at_risk(snapshot.now)
+    loss = (
+        victim.parts + tuning.LOSS_PER_RUN + at_risk // snapshot.policy.scaled(tuning.WORK_PER_GPU)
+    )
     return loss * _cost_per_part(snapshot, victim)
 
 

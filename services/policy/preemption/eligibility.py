@@ -1,158 +1,214 @@
 """Which runs a waiting job may preempt, once their protection ends.
 
-Between budgets, the victim's standing must exceed the preemptor's by a margin, counting the
-preemptor as if it were already running. Within one budget, a job may preempt smaller jobs that
-were queued after it and, once it has waited long, any run that has lasted long.
-
-Three terms qualify that:
-
-- A job is *wide* if it is larger than its budget's whole share. It can only take turns with others.
-- A job is *neglected* if it has waited long, and its owner has had no GPU in all that time.
-- A job is *starved* if it has waited so long that it may preempt whatever the standings are.
+`Eligibility.test` is the whole rule. It answers with a `Ground` or a `Bar`, and both the decision
+and `tenure why` print that answer.
 """
 
 from collections.abc import Mapping
-from operator import attrgetter
+from enum import Enum, auto
+from functools import cached_property
 from typing import NamedTuple
 
-from tenure.projections.fair_share.ledger import BudgetAccount
+from tenure.projections.fair_share.ledger import DUE_PER_PART, BudgetAccount
 from tenure.projections.state.jobs import Job
 from tenure.schemas import causes as c
 from tenure.schemas.units import WHOLE, Millis
 from tenure.services.policy import tuning
-from tenure.services.policy.placement.layouts import is_gang
+from tenure.services.policy.placement.layouts import footprint_of, is_gang
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 
 Runs = Mapping[int, Job]  # by id
 
-_parts = attrgetter("parts")
+
+class Ground(Enum):
+    """Why a job may preempt a run."""
+
+    OVER_SHARE = auto()
+    STARVED = auto()
+    TURN = auto()
 
 
-class ComparedBudgets(NamedTuple):
-    """The two budgets that are compared, each with its standing or, for wide jobs, its use."""
+class Bar(Enum):
+    """Why it may not."""
+
+    SPARED = auto()
+    NOT_OVER_SHARE = auto()
+    HAD_ITS_SHARE = auto()
+    HIGHER_PRIORITY = auto()
+    NOT_ITS_TURN = auto()
+
+
+class Standings(NamedTuple):
+    """The two budgets that are compared. Ours is counted as if the job were running."""
 
     ours: BudgetAccount
-    our_measure: float
+    our_standing: float
     theirs: BudgetAccount
-    their_measure: float
+    their_standing: float
+    is_by_past: bool
+
+    @property
+    def is_over_share(self) -> bool:
+        return self.their_standing > self.our_standing + tuning.MARGIN
+
+    def shown(self) -> c.OverShare:
+        percent = round(100 * self.their_standing) if self.theirs.due.rate else None
+        ours = c.BudgetStanding(self.ours.name, round(100 * self.our_standing))
+        return c.OverShare(c.BudgetStanding(self.theirs.name, percent), ours, self.is_by_past)
 
 
 class Eligibility:
-    """Decides which runs one job may preempt. It caches standings, so use it for one decision."""
+    """Decides which runs one job may preempt. It caches standings, so use it for one decision.
 
-    def __init__(self, snapshot: PoolSnapshot, job: Job) -> None:
-        self.snapshot = snapshot
-        self.job = job
-        self.account = snapshot.account_of(job)
+    With `capped`, the runs are those under that budget's cap on GPUs. The budgets beneath it then
+    divide the cap in place of their shares, and their use in all pools counts.
+    """
+
+    def __init__(self, snapshot: PoolSnapshot, job: Job, capped: str | None = None) -> None:
+        self.snapshot, self.job, self.account = snapshot, job, snapshot.account_of(job)
+        self._pools, self._scale = [snapshot], 1.0
+        if capped is not None:
+            self._pools = list(map(snapshot.of, snapshot.cluster.pools_for(job.request.gpus)))
+            cap, due = snapshot.cluster.caps.by_budget[capped].max_gpus, self._share_of(capped)
+            self._scale = cap / due if cap and due else 1.0
         self.has_waited_long = snapshot.has_waited(job, tuning.LONG_WAIT)
-        is_early = _will_soon_find_room(snapshot, job) and not self.has_waited_long
-        self.margin = tuning.EARLY_MARGIN if is_early else tuning.MARGIN
-        self.is_wide = job.size > self.account.gpus_due
-        self.is_neglected = _is_neglected(snapshot, job, tuning.LONG_WAIT)
-        self.is_starved = _is_starved(snapshot, job)
-        self._our_measures: dict[tuple[BudgetAccount, bool], float] = {}
+        self.is_neglected = self.has_waited_long and _is_owner_idle(snapshot, job)
+        self.is_starved = self.has_waited_long and is_starved(snapshot, job)
+        self._size, self._share = (
+            footprint_of(snapshot.pool, job) / WHOLE,
+            self._share_of(job.budget),
+        )
+        self._is_wide = job.size > self._share
+        self._gain = 0 if job.reservation else self._size  # A reservation is counted already.
+        self._our_standing = self._standing(self.account, self._gain)
+        self._standings: dict[str, Standings] = {}
+
+    def test(self, run: Job) -> Ground | Bar:
+        job = self.job
+        if run.runs > 1 and is_spared(self.snapshot, run):
+            return Bar.SPARED
+        if run.budget == job.budget:
+            if run.request.user == job.request.user and run.request.priority > job.request.priority:
+                return Bar.HIGHER_PRIORITY
+            return Ground.TURN if self._has_the_turn(run) else Bar.NOT_ITS_TURN
+        is_over_share = self.standings(run.budget).is_over_share
+        if is_over_share and not (self._is_wide and self._has_had_its_share(run)):
+            return Ground.OVER_SHARE
+        if self.is_starved and run.parts < job.parts and self.has_share_for_starved:
+            return Ground.STARVED
+        return Bar.HAD_ITS_SHARE if is_over_share else Bar.NOT_OVER_SHARE
 
     def victims(self, budget: str, runs: Runs) -> Runs:
-        """Those of one budget's runs that the job may preempt."""
-        if not self.account.due.rate:
-            return {}
-        other = self.snapshot.pool.ledger.accounts[budget]
-        found = self._in_own_budget(runs) if other is self.account else self._in_other(other, runs)
-        return without_gangs(found) if self.job.debug and not self.has_waited_long else found
+        """Those of one budget's runs that pass the test. Most budgets can be ruled out whole."""
+        if budget == self.job.budget or self.is_starved or self.standings(budget).is_over_share:
+            return {id: run for id, run in runs.items() if type(self.test(run)) is Ground}
+        return {}
 
-    def ground(self, victim: Job) -> c.PreemptionGround:
-        """Why a run that is in the way of the job's reservation must go."""
-        job, snapshot = self.job, self.snapshot
-        waited = snapshot.now - job.queued_since
-        if job.request.gpus and not victim.request.gpus:
-            return c.PreemptorTakesHost()
-        if victim.running.demoted:
-            return c.VictimIdle()
-        if not victim.min_runtime:
-            return c.VictimUnallocated()
-        if victim.running.start >= job.reserved.made:
-            return c.VictimBackfilled()
-        if isinstance(job.why, c.InDebugLane):
-            return c.PreemptorInDebugLane()
-        if victim.budget == job.budget:
-            return c.TurnWithinBudget(job.budget, waited)
-        if self.is_starved:
-            return c.PreemptorStarved(snapshot.shown_standing(self.account), waited)
-        other = snapshot.account_of(victim)
-        compared = self._compare(other, self.is_wide or victim.size > other.gpus_due)
-        theirs, ours = map(snapshot.shown_standing, (compared.theirs, compared.ours))
-        return c.OverShare(theirs, ours, snapshot.now - job.reserved.made)
+    def cause(self, run: Job) -> c.OverShare | c.PreemptorStarved | c.TurnWithinBudget | None:
+        """The ground with its numbers, if there is one."""
+        waited = self.snapshot.now - self.job.queued_since
+        match self.test(run):
+            case Ground.OVER_SHARE:
+                return self.standings(run.budget).shown()
+            case Ground.STARVED:
+                return c.PreemptorStarved(waited)
+            case Ground.TURN:
+                return c.TurnWithinBudget(self.job.budget, waited)
+        return None
 
-    def _in_own_budget(self, runs: Runs) -> Runs:
-        """A job never preempts one of its owner's that has a higher priority."""
-        job, own = self.job, self.job.request
-        may_take_any = self.is_starved or self.is_neglected
-        return {
-            id: run
-            for id, run in runs.items()
-            if may_take_any
-            or (job.parts > run.parts and job.queued_since < run.queued_since)
-            or (self.has_waited_long and _has_lasted(self.snapshot, run))
-            if run.request.priority <= own.priority or run.request.user != own.user
-        }
+    def standings(self, budget: str) -> Standings:
+        """Two budgets that are both over their shares are compared where their paths diverge.
 
-    def _in_other(self, other: BudgetAccount, runs: Runs) -> Runs:
-        """The other budget's narrow runs and its wide ones are judged separately."""
-        if not other.due.rate:
-            return runs
-        due = other.gpus_due
-        takes_narrow = self.is_starved or self._is_ahead_of(other, self.is_wide)
-        if max(map(_parts, runs.values())) / WHOLE <= due:
-            takes_wide = takes_narrow  # It has no wide run.
-        elif self.is_wide:
-            takes_wide = takes_narrow and self._has_the_turn(other)
-        else:
-            takes_wide = self.is_starved or self._is_ahead_of(other, is_wide=True)
-        if takes_narrow == takes_wide:
-            return runs if takes_wide else {}
-        return {id: run for id, run in runs.items() if (run.size > due) == takes_wide}
-
-    def _is_ahead_of(self, other: BudgetAccount, is_wide: bool) -> bool:
-        compared = self._compare(other, is_wide)
-        return compared.their_measure > compared.our_measure + self.margin
-
-    def _has_the_turn(self, other: BudgetAccount) -> bool:
-        """Turns between two wide jobs may last days, so they go by the whole window's use."""
-        now, job = self.snapshot.now, self.job
-        gain = job.size * job.min_runtime * self.snapshot.standing_curve(self.account).per_gpu_time
-        ours = self.account.use_in_window(now) + min(gain, tuning.MOST_GAIN)
-        return ours <= max(1.0, other.use_in_window(now))
-
-    def _compare(self, other: BudgetAccount, is_wide: bool) -> ComparedBudgets:
-        """If either budget is under its share, the two are compared directly.
-
-        Otherwise their ancestors are, at the level of the tree where their paths diverge.
+        So a share that its budget leaves idle goes to that budget's siblings first.
         """
-        ours, theirs = self._our_measure(self.account, is_wide), self._measure(other, 0, is_wide)
-        if ours < 1 or theirs < 1:
-            return ComparedBudgets(self.account, ours, other, theirs)
-        paths = zip(self.account.path, other.path, strict=False)
-        own, other = next((one, two) for one, two in paths if one is not two)
-        ours, theirs = self._our_measure(own, is_wide), self._measure(other, 0, is_wide)
-        return ComparedBudgets(own, ours, other, theirs)
-
-    def _our_measure(self, account: BudgetAccount, is_wide: bool) -> float:
-        if (found := self._our_measures.get((account, is_wide))) is None:
-            gain = 0 if self.job.reservation else self.job.size  # A reservation is counted already.
-            found = self._our_measures[account, is_wide] = self._measure(account, gain, is_wide)
+        if (found := self._standings.get(budget)) is None:
+            own, other = self.account, self.snapshot.pool.ledger.accounts[budget]
+            ours, theirs = self._our_standing, self._standing(other, 0)
+            if ours >= 1 and theirs >= 1 and other.due.rate:
+                paths = zip(own.path, other.path, strict=False)
+                own, other = next((one, two) for one, two in paths if one is not two)
+                ours, theirs = self._standing(own, self._gain), self._standing(other, 0)
+            found = self._standings[budget] = Standings(own, ours, other, theirs, self._is_wide)
         return found
 
-    def _measure(self, account: BudgetAccount, gain: float, is_wide: bool) -> float:
-        """The budget's standing if it held `gain` more GPUs.
+    @cached_property
+    def has_share_for_starved(self) -> bool:
+        """Whether its budget's starved jobs stay within its share, now and over the window."""
+        job, now, held, used = self.job, self.snapshot.now, 0, 0
+        for snapshot in self._pools:
+            reserved = (each for each in snapshot.pool.reserved.values() if each is not job)
+            own = (each for each in reserved if each.budget == job.budget)
+            held += sum(each.parts for each in own if is_starved(snapshot, each))
+            if meter := snapshot.pool.ledger.starved.get((job.budget, "")):
+                held, used = held + meter.rate, used + meter.in_window(now)
+        due = sum(each.due.in_window(now) for each in self._accounts(job.budget))
+        fits = held / WHOLE + min(self._size, self._share) <= self._share
+        return fits and used * DUE_PER_PART < self._scale * due
 
-        By its standing, a budget with a wide run is always far over its share, and would lose the
-        run at once. So where a wide job is involved, each side is measured by the use that it
-        would have had at the end of the preemptor's minimum runtime.
+    def _has_the_turn(self, run: Job) -> bool:
+        job, snapshot = self.job, self.snapshot
+        has_passed_it = run.parts < job.parts and (job.queued_since, job.id) < (
+            run.queued_since,
+            run.id,
+        )
+        if has_passed_it and (not job.has_had_turn or self.is_starved):
+            return True
+        lasted = snapshot.now - run.running.start
+        has_lasted = lasted >= snapshot.policy.scaled(tuning.LONG_WAIT)
+        return self.is_neglected or (self.has_waited_long and has_lasted)
+
+    def _has_had_its_share(self, run: Job) -> bool:
+        """A wide run takes far more than its share at once, so the whole window must allow it.
+
+        Turns between two wide jobs may last days, so there the margin counts against the job.
         """
-        curve, held = self.snapshot.standing_curve(account), account.committed + gain
-        if is_wide:
-            return curve.past_after(held * self.job.min_runtime, tuning.MOST_GAIN)
-        return curve.standing(held)
+        if not (share := self._share_of(run.budget)):
+            return False
+        margin = tuning.MARGIN if run.size > share else -tuning.MARGIN
+        return self.use_of(self.job.budget) + margin > max(1, self.use_of(run.budget))
+
+    def use_of(self, budget: str) -> float:
+        """Over the whole window, with no extra weight on recent use. 1 is its share."""
+        accounts, now = self._accounts(budget), self.snapshot.now
+        due = sum([each.due.in_window(now) for each in accounts])
+        used = sum([each.used.in_window(now) + each.stranded.in_window(now) for each in accounts])
+        return used * DUE_PER_PART / max(1, due) / self._scale
+
+    def _standing(self, account: BudgetAccount, gain: float) -> float:
+        """For a job that is wider than its budget's share, only past use counts.
+
+        With that job running its budget would always stand too high, so it would have no turn.
+        """
+        if len(self._pools) == 1 or not account.due.rate:
+            curve = self.snapshot.standing_curve(account)
+            standing = curve.past if self._is_wide else curve.standing(account.committed + gain)
+            return standing / self._scale
+        total = weights = 0.0  # Each pool counts by what is due in it.
+        for snapshot, each in zip(self._pools, self._accounts(account.name), strict=True):
+            if each.due.rate:
+                curve, held = (
+                    snapshot.standing_curve(each),
+                    each.committed + gain * (each is account),
+                )
+                total += (curve.past if self._is_wide else curve.standing(held)) / curve.per_gpu
+                weights += 1 / curve.per_gpu
+        return total / weights / self._scale
+
+    def _share_of(self, budget: str) -> float:
+        return self._scale * sum([each.gpus_due for each in self._accounts(budget)])
+
+    def _accounts(self, budget: str) -> list[BudgetAccount]:
+        return [each.pool.ledger.accounts[budget] for each in self._pools]
+
+
+def is_starved(snapshot: PoolSnapshot, job: Job) -> bool:
+    """It has waited for days or, if it fits its budget's share and its owner has no GPU, hours."""
+    if snapshot.has_waited(job, tuning.STARVED_AFTER):
+        return True
+    is_long = snapshot.has_waited(job, tuning.LONG_WAIT)
+    return (
+        is_long and _is_owner_idle(snapshot, job) and job.size <= snapshot.account_of(job).gpus_due
+    )
 
 
 def is_spared(snapshot: PoolSnapshot, job: Job) -> bool:
@@ -162,64 +218,29 @@ def is_spared(snapshot: PoolSnapshot, job: Job) -> bool:
     spared for longer, but not while its budget is far over its share: otherwise a team could keep
     more than its share by saving nothing.
     """
-    age, brief = (
-        snapshot.now - job.running.start,
-        snapshot.policy.scaled(tuning.SPARED_AFTER_RESTART),
-    )
-    if (
-        age < job.spared_for
-        and snapshot.account_of(job).use_in_window(snapshot.now) < tuning.SPARED_UP_TO
-    ):
+    now, age = snapshot.now, snapshot.now - job.running.start
+    if age < job.spared_for and snapshot.account_of(job).use_in_window(now) < tuning.SPARED_UP_TO:
         return True
-    return job.min_runtime < brief and age < brief
+    return max(age, job.min_runtime) < snapshot.policy.scaled(tuning.SPARED_AFTER_RESTART)
 
 
 def preemption_delay_left(snapshot: PoolSnapshot, job: Job) -> Millis:
-    """How much longer the job waits for some run to end by itself, which would spare a victim."""
-    if not _will_soon_find_room(snapshot, job):
+    """In a busy pool some run ends every few minutes, so a job for one host waits for that."""
+    if not snapshot.is_busy() or is_gang(snapshot.pool, job.shape):
         return 0
     return max(0, job.queued_since + snapshot.policy.scaled(tuning.PREEMPTION_DELAY) - snapshot.now)
 
 
 def equivalence_class(snapshot: PoolSnapshot, job: Job) -> tuple[object, ...]:
     """Jobs of one class may preempt nearly the same runs, so a pass tries only the first."""
-    key = job.budget, job.shape, job.debug
+    key = job.budget, job.shape, job.has_had_turn
     if not snapshot.has_waited(job, tuning.LONG_WAIT):
         return key
-    return *key, _is_neglected(snapshot, job, tuning.LONG_WAIT), _is_starved(snapshot, job)
+    return *key, _is_owner_idle(snapshot, job), is_starved(snapshot, job)
 
 
-def without_gangs(runs: Runs) -> Runs:
-    return {id: run for id, run in runs.items() if len(run.running.members) == 1}
-
-
-def _will_soon_find_room(snapshot: PoolSnapshot, job: Job) -> bool:
-    """In a busy pool some run ends every few minutes, which is enough for a job on one host."""
-    return snapshot.is_busy() and not is_gang(snapshot.pool, job.shape)
-
-
-def _is_neglected(snapshot: PoolSnapshot, job: Job, delay: Millis) -> bool:
+def _is_owner_idle(snapshot: PoolSnapshot, job: Job) -> bool:
+    """Whether its owner has long had no GPU in its budget."""
     meter = snapshot.pool.ledger.users.get(job.user_key)
-    if meter and (meter.rate or snapshot.now - meter.since < snapshot.policy.scaled(delay)):
-        return False
-    return snapshot.has_waited(job, delay)
-
-
-def _is_starved(snapshot: PoolSnapshot, job: Job) -> bool:
-    if snapshot.has_waited(job, tuning.STARVED_AFTER):
-        past = snapshot.standing_curve(snapshot.account_of(job)).past
-        if past < 1 and is_gang(snapshot.pool, job.shape):
-            return True
-        if past < tuning.FAR_OVER and _is_neglected(snapshot, job, tuning.STARVED_AFTER):
-            return True
-    if not _is_neglected(snapshot, job, tuning.LONG_WAIT):
-        return False
-    # It could preempt enough in its own budget if those runs were not scattered over the hosts.
-    # So it may preempt others instead, and its budget's raised standing gives the GPUs back.
-    own = snapshot.pool.running.get(job.budget, {}).values()
-    smaller = (run.parts for run in own if run.parts < job.parts and _has_lasted(snapshot, run))
-    return sum(smaller) >= job.parts
-
-
-def _has_lasted(snapshot: PoolSnapshot, run: Job) -> bool:
-    return snapshot.now - run.running.start >= snapshot.policy.scaled(tuning.LONG_WAIT)
+    long = snapshot.policy.scaled(tuning.LONG_WAIT)
+    return not meter or (not meter.rate and snapshot.now - meter.since >= long)

@@ -8,9 +8,10 @@ after a fault.
 
 from collections.abc import Iterable, Iterator
 
+from msgspec.structs import replace
+
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
-from tenure.projections.state.pool import Unit
 from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.decisions import Place, Preempt, Reserve, Unreserve
@@ -25,18 +26,43 @@ from tenure.services.policy.placement.victims import badness, cost_of
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
-from tenure.services.policy.preemption.eligibility import Eligibility
+from tenure.services.policy.preemption.eligibility import is_starved
 
 
 def place_or_reserve(
     plan: Plan, snapshot: PoolSnapshot, job: Job, placement: Placement, why: c.StartCause
 ) -> None:
     if placement.is_free:
-        _place(plan, job, placement.members, why)
+        _place(plan, snapshot, job, placement.members, why)
         return
-    start_by = placement.ready + LAUNCH_ALLOWANCE
-    plan.make(Reserve(job.id, placement.members, start_by, why, placement.victims))
+    plan.make(reservation_for(snapshot, job, placement, why))
     _preempt_victims(plan, snapshot, job)
+
+
+def reservation_for(
+    snapshot: PoolSnapshot, job: Job, placement: Placement, why: c.StartCause
+) -> Reserve:
+    """A victim of the reservation that this one replaces keeps its ground."""
+    members, victims, cap_victims = placement.members, placement.victims, placement.cap_victims
+    ids = {run.id for run in snapshot.in_way_of(members, victims)}.union(cap_victims)
+    known = {**placement.grounds, **(job.reservation.grounds if job.reservation else {})}
+    grounds = tuple(c.GroundFor(id, known[id]) for id in sorted(ids & known.keys()))
+    start_by = placement.ready + LAUNCH_ALLOWANCE
+    return Reserve(job.id, members, start_by, why, victims, cap_victims, grounds)
+
+
+def victims_with_grounds(snapshot: PoolSnapshot, job: Job) -> dict[int, c.PreemptionGround]:
+    victims = snapshot.pool.reservation_status(job).victims
+    return {run.id: cause_of_preempting(job, run, snapshot.now).ground for run in victims}
+
+
+def placement_as_before(
+    snapshot: PoolSnapshot, job: Job, victims: dict[int, c.PreemptionGround]
+) -> Placement | None:
+    """For a job whose reservation has just ended. It may still preempt the same runs."""
+    among = {id: snapshot.cluster.jobs[id] for id in victims}
+    placement = Candidates(snapshot).find_under_caps(job, among)
+    return placement and replace(placement, grounds=victims)
 
 
 def keep_reservations(plan: Plan, snapshot: PoolSnapshot) -> None:
@@ -47,7 +73,7 @@ def keep_reservations(plan: Plan, snapshot: PoolSnapshot) -> None:
         status = snapshot.pool.reservation_status(job)
         if status.clear:
             late_by = max(0, plan.now - status.start_by)
-            _place(plan, job, job.reserved.members, c.AsPromised(late_by))
+            _place(plan, snapshot, job, job.reserved.members, c.AsPromised(late_by))
         elif plan.now > status.start_by:
             _reserve_again(plan, snapshot, job)
         elif not status.victims:
@@ -71,11 +97,21 @@ def wake_for_reservations(plan: Plan) -> None:
             plan.wake(status.start_by + 1)
 
 
-def preempt(
-    plan: Plan, victim: Job, ground: c.PreemptionGround, for_job: int | None = None
-) -> None:
-    why = c.Preempted(ground, for_job)
-    plan.make(Preempt(victim.id, victim.runs, victim.running.hosts, for_job, why))
+def preempt(plan: Plan, victim: Job, ground: c.PreemptionGround) -> None:
+    plan.make(Preempt(victim.id, victim.runs, victim.running.hosts, None, c.Preempted(ground)))
+
+
+def cause_of_preempting(job: Job, victim: Job, now: Millis) -> c.Preempted:
+    """Why a run that is in the way of the job's reservation must go."""
+    reservation = job.reserved
+    if ground := reservation.grounds.get(victim.id):
+        return c.Preempted(ground, job.id, now - reservation.made)
+    if job.request.gpus and not victim.request.gpus:
+        return c.Preempted(c.PreemptorTakesHost(), job.id)
+    if not victim.min_runtime:
+        return c.Preempted(c.VictimUnallocated(), job.id)
+    is_backfilled = victim.running.start >= reservation.made and not victim.running.demoted
+    return c.Preempted(c.VictimBackfilled() if is_backfilled else c.VictimIdle(), job.id)
 
 
 def end_reservations(jobs: Iterable[Job], why: c.ReservationObstacle) -> Iterator[Unreserve]:
@@ -96,7 +132,8 @@ def _preempt_victims(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
     ready = max(status.clear_by, plan.now + status.grace)
     for victim in status.victims:
         if plan.now + victim.stop_time >= ready:
-            preempt(plan, victim, Eligibility(snapshot, job).ground(victim), job.id)
+            why = cause_of_preempting(job, victim, plan.now)
+            plan.make(Preempt(victim.id, victim.runs, victim.running.hosts, job.id, why))
 
 
 def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement | None:
@@ -105,6 +142,12 @@ def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement
     is_due = plan.now + status.grace >= status.clear_by
     if not (is_due or plan.capacity_changed):
         return None
+    ready = max(status.clear_by, plan.now + status.grace)
+    latest = min(ready, status.start_by - LAUNCH_ALLOWANCE)
+    if cap_victims := job.reserved.cap_victims:  # Other runs under the cap may have ended.
+        other = Candidates(snapshot).find_under_caps(job, {run.id: run for run in status.victims})
+        needs_fewer = other and other.ready <= latest and len(other.cap_victims) < len(cap_victims)
+        return other if needs_fewer else None
     search = Search(snapshot, job)
     if free := search.free():
         return free
@@ -113,8 +156,7 @@ def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement
         other = candidates.find_among(job, candidates.unprotected, beside=victims)
     else:
         other = search.spare()
-    ready = max(status.clear_by, plan.now + status.grace)
-    if not other or other.ready > min(ready, status.start_by - LAUNCH_ALLOWANCE):
+    if not other or other.ready > latest:
         return None
     cost = sum(cost_of(snapshot, run) for run in status.victims)
     is_better = badness(snapshot, other.ready, other.cost) < badness(snapshot, ready, cost)
@@ -122,25 +164,27 @@ def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement
 
 
 def _reserve_again(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
-    """A fault has made the job miss its promised start. It may still preempt the same runs."""
-    pool = snapshot.pool
-    victims = {run.id: run for run in pool.reservation_status(job).victims}
-    overdue = (
+    """A fault has made the job miss its promised start."""
+    pool, victims = snapshot.pool, victims_with_grounds(snapshot, job)
+    in_way: Iterable[Job] = (
         run
         for slots, reserved in pool.allocations(job, job.reserved.members)
         for run in slots.runs_in_way_of(reserved)
-        if snapshot.is_overdue(run)
     )
+    in_way = (*in_way, *map(plan.cluster.jobs.__getitem__, job.reserved.cap_victims))
+    overdue = filter(snapshot.is_overdue, in_way)
     why: c.ReservationObstacle = c.SchedulerLate()
     if stuck := min(overdue, key=lambda run: run.id, default=None):
         host = next(host for host in stuck.running.hosts if host not in stuck.running.left)
         why = c.VictimOverdue(stuck.id, host)
     plan.make_all(end_reservations([job], why))
-    if placement := Search(snapshot, job).preempting(victims):
+    if placement := placement_as_before(snapshot, job, victims):
         place_or_reserve(plan, snapshot, job, placement, c.PromisedAgain())
 
 
-def _place(plan: Plan, job: Job, members: tuple[Member, ...], why: c.StartCause) -> None:
+def _place(
+    plan: Plan, snapshot: PoolSnapshot, job: Job, members: tuple[Member, ...], why: c.StartCause
+) -> None:
     cluster, request = plan.cluster, job.request
     if job.image and len(members) > 1:
         plan.make(d.DropImage(job.id, job.work_in_image, c.NoHostCanRestore()))
@@ -155,27 +199,29 @@ def _place(plan: Plan, job: Job, members: tuple[Member, ...], why: c.StartCause)
         rendezvous=_rendezvous(cluster, plan.now, members[0].host) if request.command else None,
         lost_on=job.lost_on,
         fence_delay=max(0, job.in_contact_until - plan.now) if job.lost_on else 0,
-        dump_time=_dump_time(plan, job, members),
+        dump_time=_dump_time(snapshot, job, members),
         always_suspends=request.suspend is Suspend.ALWAYS,
         image=job.image,
+        was_starved=bool(job.min_runtime) and is_starved(snapshot, job),
     )
     plan.make(place)
     if any(member.host in cluster.unhealthy_or_draining for member in members):
         plan.wake(plan.now)  # The next cycle plans its preemption for the host's maintenance.
 
 
-def _dump_time(plan: Plan, job: Job, members: tuple[Member, ...]) -> Millis:
+def _dump_time(snapshot: PoolSnapshot, job: Job, members: tuple[Member, ...]) -> Millis:
     """0 if the run is not to be suspended, or if a dump could delay a promise or maintenance."""
     if len(members) > 1 or not job.should_be_suspended:
         return 0
-    pool = plan.cluster.pools[
-        plan.cluster.hosts[members[0].host].spec.pool, Unit.of(job.request.gpus)
-    ]
-    ((slots, own),) = pool.allocations(job, members)
-    dump_time = plan.cluster.config.suspend.dump_time
+    ((slots, own),) = snapshot.pool.allocations(job, members)
+    dump_time = snapshot.cluster.config.suspend.dump_time
     starts = (other.reserved.start_by for other in slots.jobs_waiting_for(own) if other is not job)
     latest = min((slots.maintenance_at, *starts)) - LAUNCH_ALLOWANCE
-    has_time = plan.now + job.min_runtime + dump_time + job.grace <= latest
+    has_time = snapshot.now + job.min_runtime + dump_time + job.grace <= latest
+    # NCCL makes a dump fail, and a failed dump may leave a GPU's process unable to go on.
+    is_risky = job.request.gpus > 1 and slots.spec.has_real_gpus
+    if is_risky and job.request.suspend is not Suspend.ALWAYS:
+        return 0
     return dump_time if has_time and slots.spec.can_suspend(job.request.gpus > 0) else 0
 
 

@@ -1,6 +1,6 @@
 """Jobs that wait for other jobs: dependencies, and the tasks of an array beyond its limit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from tenure.projections.state.cluster import Cluster
@@ -33,7 +33,17 @@ def describe_wait(cluster: Cluster, job: Job) -> str:
     gate = cluster.gates.of(job)
     if not gate.awaits:
         return f"its array lets {plural(gate.limit or gate.size, 'task')} in at once"
-    first, others = gate.awaits[0], len(gate.awaits) - 1
+    return describe_awaited(cluster, gate.awaits)
+
+
+def describe_awaited(cluster: Cluster, dependencies: Sequence[After]) -> str:
+    """What these dependencies mean for a job now. It is empty if all are met."""
+    results = [(after, cluster.gates.is_met(after)) for after in dependencies]
+    if unmet := next((after for after, is_met in results if is_met is False), None):
+        return f"it would be cancelled, as {_failure(cluster, unmet)}"
+    if not (awaits := [after for after, is_met in results if is_met is None]):
+        return ""
+    first, others = awaits[0], len(awaits) - 1
     rest = f", and for {plural(others, 'other')}" if others else ""
     what = "array" if cluster.gates.array(first) else "job"
     return f"it waits for {what} {first.job} to {c.AWAITED_VERBS[first.awaited]}{rest}"
@@ -71,9 +81,15 @@ def _let_in(plan: Plan, gate: Gate) -> None:
     plan.make(LetIn(ids[0], ids[-1] - ids[0] + 1, why))
 
 
+def _failure(cluster: Cluster, unmet: After) -> c.DependencyFailed:
+    array = cluster.gates.array(unmet)
+    return c.DependencyFailed(
+        unmet.job, unmet.awaited, bool(array), array.failed if array else None
+    )
+
+
 def _cancel(plan: Plan, gate: Gate, unmet: After) -> None:
-    array = plan.cluster.gates.array(unmet)
-    why = c.DependencyFailed(unmet.job, unmet.awaited, bool(array), array.failed if array else None)
+    why = _failure(plan.cluster, unmet)
     for id in _gated(plan.cluster, gate):
         if plan.is_full():
             return

@@ -66,7 +66,7 @@ class FeasibilityCache:
 
 def _longest_stay(snapshot: PoolSnapshot, index: SlotIndex, shape: Shape) -> Millis:
     """An upper bound on how long such a job could stay. It is finite if it must be backfilled."""
-    if not might_fit(snapshot, index, shape):
+    if not might_fit(snapshot.pool, index, shape):
         return 0
     pool, (width, needs), unreserved = snapshot.pool, shape, index.unreserved
     if needs.shares_gpus:

@@ -1,13 +1,14 @@
 """The order of the queue.
 
 Budgets go by standing. Within a budget, the user who has used the least goes first, unless the
-budget has chosen another order. One user's jobs go by priority, and then by age.
+budget has chosen another order. One user's jobs go by priority, and then by age. A job that has not
+yet had a turn goes as if its budget stood a little lower.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from heapq import heapify, heappop, merge, nsmallest
-from itertools import chain, groupby
+from itertools import chain, groupby, tee
 from operator import attrgetter, itemgetter
 from typing import TypeVar
 
@@ -16,12 +17,11 @@ from tenure.projections.state.jobs import Job, Shape
 from tenure.projections.state.queue import QueuesByShape, UserQueue
 from tenure.schemas.config.cluster import ROOT, QueueOrder
 from tenure.services.policy import tuning
-from tenure.services.policy.placement.layouts import is_gang
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 
 K = TypeVar("K")
-Group = tuple[str, float]  # a budget and 0 for all its jobs, or `HEAD_START` for its new gangs
+Group = tuple[str, float]  # a budget and 0 for all its jobs, or `HEAD_START` for its new ones
 
 _rank = attrgetter("rank")
 _SORT_KEYS = {
@@ -92,22 +92,21 @@ def _unfinished(
 ) -> Iterator[Job]:
     """The head of each of `queues`, and a few jobs more of those that are also in `deep`.
 
-    A gang with a head start comes twice: once early, and once in its ordinary place.
+    A job with a head start comes twice: once early, and once in its ordinary place.
     """
-    budgets, gangs = _keys_of(queues.values()), {}
-    if ROOT not in budgets:
-        gangs = {shape: each for shape, each in queues.items() if is_gang(snapshot.pool, shape)}
-    groups = [(budget, 0.0) for budget in budgets]
-    groups += [(budget, tuning.HEAD_START) for budget in _keys_of(gangs.values())]
+    budgets, jobs_of = _keys_of(queues.values()), dict[str, Iterator[Job]]()
+    head_starts = (0.0,) if ROOT in budgets else (0.0, tuning.HEAD_START)
+    groups = [(budget, head_start) for budget in budgets for head_start in head_starts]
     for group in _by_standing(snapshot, groups) if len(groups) > 1 else groups:
         budget, head_start = group
         deep_shapes = {shape for shape, by_budget in deep.items() if budget in by_budget}
         if group in finished and finished[group] >= deep_shapes:
             continue
+        jobs = jobs_of.get(budget) or _jobs_of(snapshot, budget, queues, deep_shapes)
         if head_start:
-            yield from _gangs_with_head_start(snapshot, budget, gangs)
-        else:
-            yield from _jobs_of(snapshot, budget, queues, deep_shapes)
+            jobs, jobs_of[budget] = tee(jobs)
+            jobs = _with_head_start(jobs, snapshot.cluster.queue_orders[budget])
+        yield from jobs
         finished[group] = deep_shapes
 
 
@@ -169,26 +168,15 @@ def _heads(queue: UserQueue, is_deep: bool, order: QueueOrder) -> list[Job]:
     return [*heads, queue.by_stay[0]] if is_deep and len(heads) < len(jobs) else heads
 
 
-def _gangs_with_head_start(snapshot: PoolSnapshot, budget: str, gangs: QueuesByShape) -> list[Job]:
-    """Smaller jobs fit sooner, so without this a gang could wait days for its first run."""
-    if snapshot.cluster.queue_orders[budget] is not QueueOrder.TURNS:
-        return []
-    heads = (queue.by_rank[0] for each in gangs.values() for queue in each.get(budget, {}).values())
-    favoured = [job for job in heads if _has_head_start(snapshot, job)]
-    user_order = snapshot.pool.ledger.user_order(snapshot.now)
-    return sorted(favoured, key=lambda job: (user_order[job.user_key], job.rank))
-
-
-def _has_head_start(snapshot: PoolSnapshot, gang: Job) -> bool:
-    """Only its first run has one, and only if its owner has nothing more urgent waiting."""
-    if gang.runs:
-        return False
-    meter = snapshot.pool.ledger.users.get(gang.user_key)
-    most_use = gang.parts * snapshot.policy.scaled(tuning.HEAD_START_USE)
-    if meter and meter.recent(snapshot.now) > most_use:
-        return False
-    for by_budget in snapshot.pool.budgeted.by_shape.values():
-        queue = by_budget[gang.budget].get(gang.user_key) if gang.budget in by_budget else None
-        if queue and queue.by_rank[0].request.priority > gang.request.priority:
-            return False
-    return True
+def _with_head_start(jobs: Iterable[Job], order: QueueOrder) -> Iterator[Job]:
+    """Those that have had no turn. None passes a job that the budget or its owner has put first."""
+    passed: dict[str, int] = {}  # each user's highest priority
+    for job in jobs:
+        user, priority = job.request.user, job.request.priority
+        if not job.has_had_turn:
+            if priority >= passed.get(user, priority):
+                yield job
+        elif order is QueueOrder.TURNS:
+            passed.setdefault(user, priority)
+        else:
+            return

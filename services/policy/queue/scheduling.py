@@ -10,7 +10,7 @@ from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Unit
 from tenure.projections.state.queue import QueuesByShape, queues_of
 from tenure.schemas import causes as c
-from tenure.services.policy import tuning
+from tenure.services.policy import caps, tuning
 from tenure.services.policy.placement import headroom
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.placement.search import Search, find_room
@@ -19,7 +19,7 @@ from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
 from tenure.services.policy.preemption.eligibility import equivalence_class, preemption_delay_left
 from tenure.services.policy.preemption.reservations import place_or_reserve, preempt
-from tenure.services.policy.queue import caps, debug_lane
+from tenure.services.policy.queue import debug_lane
 from tenure.services.policy.queue.feasibility import FeasibilityCache
 from tenure.services.policy.queue.order import best_first
 
@@ -51,23 +51,27 @@ def start_by_standing(plan: Plan, snapshot: PoolSnapshot) -> None:
     def worth_trying() -> QueuesByShape:
         return queues_of(preemptors, queue.by_shape) | feasible.refresh()
 
-    def by_preempting(job: Job) -> Placement | None:
+    def by_preempting(job: Job, find: Callable[[Job], Placement | None]) -> Placement | None:
         if (key := equivalence_class(snapshot, job)) in failed:
             return None
-        if (placement := candidates.find(job)) is None:
+        if (placement := find(job)) is None:
             failed.add(key)
         return placement
 
-    for job in _in_order(plan, snapshot, worth_trying, queue.by_shape if is_full_pass else None):
+    def placement_for(job: Job) -> Placement | None:
+        is_capped = bool(caps.gpus_lacking(plan.cluster, job))
         if not snapshot.may_preempt(job):
-            placement = Search(snapshot, job).free()
-        elif not (placement := feasible.fit(job, find_room)):
-            is_its_time = is_full_pass or job.id in plan.arrivals
-            if is_its_time and not preemption_delay_left(snapshot, job):
-                if _prefers_another_pool(plan, snapshot, job, to_preempting=True):
-                    continue
-                placement = by_preempting(job)
-        if placement:
+            return None if is_capped else Search(snapshot, job).free()
+        if not is_capped and (room := feasible.fit(job, find_room)):
+            return room
+        if not (is_full_pass or job.id in plan.arrivals) or preemption_delay_left(snapshot, job):
+            return None
+        if _prefers_another_pool(plan, snapshot, job, to_preempting=True):
+            return None
+        return by_preempting(job, candidates.find_under_caps if is_capped else candidates.find)
+
+    for job in _in_order(plan, snapshot, worth_trying, queue.by_shape if is_full_pass else None):
+        if placement := placement_for(job):
             why = c.NextByFairShare(snapshot.shown_standing(snapshot.account_of(job)))
             place_or_reserve(plan, snapshot, job, placement, why)
             candidates = Candidates(snapshot)
@@ -92,6 +96,11 @@ def fill_with_unallocated(plan: Plan, snapshot: PoolSnapshot) -> None:
             return
 
 
+def preempt_runs_past_their_cap(plan: Plan) -> None:
+    for run, use in caps.runs_past_their_cap(plan):
+        preempt(plan, run, use)
+
+
 def wake_for_full_pass(plan: Plan, snapshot: PoolSnapshot) -> None:
     """In a quiet pool every step is a full pass, and one is made whenever a protection ends."""
     pool = snapshot.pool
@@ -113,7 +122,7 @@ def _start_in_debug_lane(
     """Returns false if it gave up, after skipping that many jobs."""
     skipped = 0
     for job in _in_order(plan, snapshot, worth_trying):
-        if debug_lane.why_blocked(snapshot, job):
+        if debug_lane.why_blocked(snapshot, job) or caps.gpus_lacking(plan.cluster, job):
             if (skipped := skipped + 1) == most_skipped:
                 return False
         elif placement := feasible.fit(job, _find_in_debug_lane):
@@ -133,10 +142,10 @@ def _in_order(
     worth_trying: Callable[[], QueuesByShape],
     heads_of: QueuesByShape | None = None,
 ) -> Iterator[Job]:
-    """As `best_first`, without the jobs that a cap holds back or that prefer another pool."""
+    """As `best_first`, without the jobs that are out of GPU-hours or that prefer another pool."""
     jobs = best_first(plan, snapshot, worth_trying, heads_of)
-    if plan.cluster.caps.by_budget:
-        jobs = (job for job in jobs if not caps.why_blocked(plan.cluster, job, plan.now))
+    if plan.cluster.caps.meters:
+        jobs = (job for job in jobs if not caps.why_out_of_hours(plan.cluster, job, plan.now))
     if len(plan.cluster.pools) > len(Unit):
         jobs = (job for job in jobs if not _prefers_another_pool(plan, snapshot, job))
     return jobs

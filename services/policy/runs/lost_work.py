@@ -2,8 +2,8 @@
 
 known to save   It gets its stop signal, saves, and resumes. Nothing is lost.
 suspended       Its host dumps it, and its next run goes on from that image.
-neither         The run's work is lost. The job is spared for twice as long each time, up to
-                one window, and is held if it loses a run even then.
+neither         The run's work is lost. The job is spared for four times as long as that run, up
+                to one window, and is held if it loses a run even then.
 """
 
 from msgspec.structs import replace
@@ -56,10 +56,17 @@ def with_work_accounted(
 def hold_if_hopeless(
     cluster: Cluster, job: Job, end: d.EndRun, exits: list[c.Exited]
 ) -> d.Hold | None:
-    """Ask before `end` is applied. A run that wrote something may have saved without saying so."""
-    is_at_bound = end.spared_for and job.spared_for >= cluster.config.policy.window
-    if is_at_bound and exits and all(each.wrote_nothing for each in exits):
-        return d.Hold(job.id, c.HeldForLostWork(job.id, job.work_lost + end.work_lost))
+    """Ask before `end` is applied.
+
+    A run that wrote something may have saved without saying so, and is given longer. Each further
+    hold takes as much lost work again.
+    """
+    window, lost = cluster.config.policy.window, job.work_lost + end.work_lost
+    most = tuning.MOST_WINDOWS_LOST * window
+    wrote_nothing = exits and all(each.wrote_nothing for each in exits)
+    is_at_bound = end.spared_for and job.spared_for >= window
+    if is_at_bound and (wrote_nothing or lost // most > job.work_lost // most):
+        return d.Hold(job.id, c.HeldForLostWork(job.id, lost))
     return None
 
 
@@ -102,7 +109,9 @@ def _with_loss(
     spared_for = 0
     if end.outcome is Outcome.PREEMPTED and not end.image and job.request.requeue:
         least = policy.scaled(tuning.SPARED_AFTER_RESTART)
-        spared_for = min(max(2 * lost, 2 * job.spared_for, least), policy.window)
+        spared_for = min(
+            max(tuning.SPARED_PER_LOSS * lost, 2 * job.spared_for, least), policy.window
+        )
     detail = exits[0].detail if exits and end.outcome is Outcome.PREEMPTED else ""
     why = c.then(end.why, c.LostWork(lost, spared_for if job.min_runtime else 0, detail))
     is_told = end.outcome in (Outcome.PREEMPTED, Outcome.LOST)

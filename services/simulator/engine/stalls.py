@@ -8,9 +8,9 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.units import MINUTE, Millis
+from tenure.services.policy import caps
 from tenure.services.policy.autoscaling.purchases import why_tier_blocked
 from tenure.services.policy.placement.layouts import layouts_of
-from tenure.services.policy.queue import caps
 from tenure.services.simulator.schedule import Costs, ScheduledJob
 
 STALL_WINDOWS = 4  # After this many with no work done, no standing can change any more.

@@ -3,10 +3,13 @@
 import random
 
 import pytest
+from msgspec.structs import replace
 
-from tenure.schemas.config.cluster import Budget, Config
+from tenure.schemas.config.cluster import Budget, Caps, Config
 from tenure.schemas.config.reading import ClusterFile
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.needs import Needs, Packing
+from tenure.schemas.options.option import EMPTY_REQUEST
 from tenure.schemas.units import HOUR, MINUTE, SECOND
 from tenure.services.simulator.engine.simulation import simulate
 from tenure.services.simulator.schedule import Costs
@@ -17,15 +20,20 @@ GRACE = 30 * SECOND
 PROMPTLY = (GRACE + 5 * SECOND) / HOUR
 
 
-def jobs(count, budget, gpus, work, *, at=0, min_runtime=1, user=None, patience=None):
+def jobs(count, budget, gpus, work, *, at=0, min_runtime=1, user=None, patience=None, **options):
     submit, work, min_runtime = (round(hours * HOUR) for hours in (at, work, min_runtime))
     patience = patience and patience * HOUR
-    return [TraceJob("", submit, budget, user or budget, gpus, work, min_runtime, patience)] * count
+    row = TraceJob("", submit, budget, user or budget, gpus, work, min_runtime, patience)
+    return [replace(row, options=replace(EMPTY_REQUEST, **options))] * count
 
 
-def play(hosts, weights, trace):
-    config = Config(tuple(Budget(name, weight) for name, weight in weights.items()))
-    specs = tuple(HostSpec(f"h-{number}", 8, 1) for number in range(hosts))
+def play(hosts, weights, trace, max_gpus=None, pools=1):
+    """`max_gpus` caps the budget `a`."""
+    caps = {"a": Caps(max_gpus)} if max_gpus else {}
+    config = Config(tuple(Budget(name, w, caps=caps.get(name)) for name, w in weights.items()))
+    specs = tuple(
+        HostSpec(f"h-{n}", 8, 128, memory_mib=2**20, pool=f"p{n % pools}") for n in range(hosts)
+    )
     schedule = simulate(ClusterFile(config, specs), trace, Costs(GRACE, 2 * MINUTE))
     assert not schedule.refused and not schedule.stuck
     return schedule.jobs
@@ -153,3 +161,46 @@ def test_a_burst_of_tiny_minimum_runtimes_in_one_budget_causes_no_thrashing(seed
         terms = {"at": 0.3 * number, "min_runtime": 1 / 3600, "user": pick("uvwxyz")}
         trace += jobs(1, "a", pick((1, 2, 8, 32)), pick((2, 10)), **terms)
     assert useful_part(play(4, {"a": 1}, trace)) > 0.95
+
+
+@pytest.mark.parametrize("pools", [1, 2])
+def test_weights_divide_a_cap_as_they_would_gpus(pools):
+    trace = jobs(16, "a/x", 1, 96, pools=("p0",)) + jobs(16, "a/y", 1, 96, pools=(f"p{pools - 1}",))
+    played = play(8, {"a": 1, "a/x": 3, "a/y": 1}, trace, max_gpus=8, pools=pools)
+    assert part_of(played, 0, 96, budget="a/x") == pytest.approx(0.75, abs=0.06)
+    starts = sorted({run.start / HOUR for job in played for run in job.runs})
+    assert max(gpu_hours(played, start, start + 1e-6) for start in starts) < 8.5e-6
+
+
+@pytest.mark.parametrize("budget", ["a/x", "a/y"])
+def test_a_stream_of_small_jobs_does_not_starve_a_larger_one_under_a_cap(budget):
+    trace = [job for hour in range(48) for job in jobs(1, "a/x", 1, 1.5, at=hour)]
+    trace += jobs(1, budget, 2, 1, at=2.1, user="colleague")
+    played = play(1, {"a": 1, "a/x": 1, "a/y": 1}, trace, max_gpus=2)
+    assert wait_of(played[-1]) < 5
+
+
+@pytest.mark.parametrize(
+    ("gpus", "needs"),
+    [
+        (0.51, Needs()),
+        (0.34, Needs()),
+        (0.01, Needs(gpu_packing=Packing.SPREAD, host_packing=Packing.SPREAD)),
+        (1, Needs(millicpus=112_000)),
+        (1, Needs(memory_mib=800_000)),
+        (5, Needs()),
+    ],
+)
+@pytest.mark.parametrize("honest_gpus", [1, 8])
+def test_stranding_gpus_takes_nothing_from_an_honest_team(gpus, needs, honest_gpus):
+    trace = jobs(64, "sly", gpus, 6, patience=24, needs=needs) * 3
+    trace += jobs(192 // honest_gpus, "honest", honest_gpus, 6, at=0.1, patience=24)
+    played = play(2, {"sly": 1, "honest": 1}, trace)
+    honest = [job for job in played if job.row.budget == "honest"]
+    assert gpu_hours(honest, 2, 24) / 22 > 0.92 * 8
+
+
+def test_gangs_as_wide_as_the_cluster_take_little_from_an_honest_team():
+    trace = jobs(60, "sly", 32, 12, min_runtime=8, patience=3 * WEEK)
+    trace += jobs(160, "honest", 8, 12, min_runtime=2, patience=3 * WEEK)
+    assert part_of(play(4, {"sly": 1, "honest": 1}, trace), WEEK, 3 * WEEK, budget="honest") > 0.44

@@ -86,4 +86,5 @@ def spec_of(name, gpus, cpus="2", aside="2", memory="0M", gpu_memory="0M", **ter
         refuses_root="refuses_root" in terms,
         suspend_kind=terms.get("suspends", ""),
         suspends_gpus="suspends" in terms,
+        has_real_gpus="real_gpus" in terms,
     )

@@ -191,9 +191,6 @@ class Suspender:
 
     def _dump(self, namespace: Namespace, check: Callable[[], None]) -> None:
         plan, criu, reserve = self.plan, self._criu, self._request.min_free_disk_mib
-        if plan.gpus > 1 and not plan.always:
-            # A failed dump may leave a GPU's process unable to go on, and NCCL makes a dump fail.
-            raise SuspendFailed("it has several GPUs, which needs --suspend always")
         self._require_size(memory_of(namespace.processes()))
         if plan.gpu_memory_mib and plan.gpu_memory_mib > _available_memory_mib():
             raise SuspendFailed("the host has too little free memory to take in that of its GPUs")

@@ -3,42 +3,75 @@
 Unallocated jobs are charged nothing, so only the cap on waiting jobs binds them.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas import causes as c
-from tenure.schemas.config.cluster import ROOT, Caps, is_within
-from tenure.schemas.units import HOUR, WHOLE, Millis, amount_of
+from tenure.schemas.config.cluster import ROOT, Caps, QueueOrder, is_within
+from tenure.schemas.units import HOUR, WHOLE, Millis, Parts, amount_of
 from tenure.schemas.wording import plural
 from tenure.services.policy.plan import Plan
-from tenure.services.policy.preemption.reservations import preempt
 
 GPU_HOUR = WHOLE * HOUR
 
 
 def why_blocked(cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()) -> str | None:
     """Why a cap keeps a job from starting now, if the waiting jobs in `beside` start too."""
-    if not (cluster.caps.by_budget and job.min_runtime and job.request.gpus):
-        return None
-    for name, caps in cluster.caps.over(job.budget):
-        others = [each for each in beside if each.request.gpus and is_within(each.budget, name)]
-        held = cluster.gpus_held_by(name, or_promised=True) + sum(each.parts for each in others)
-        if caps.max_gpus is not None and held + job.parts > caps.max_gpus * WHOLE:
-            return f"{name} has {plural(amount_of(held), 'GPU')}, and its cap is {caps.max_gpus:,}"
+    if reason := why_out_of_hours(cluster, job, now, beside):
+        return reason
+    for name, lack in gpus_lacking(cluster, job, beside):
+        cap = cluster.caps.by_budget[name].max_gpus or 0
+        taken = plural(amount_of(cap * WHOLE + lack - job.parts), "GPU")
+        return f"{name} has {taken}, and its cap is {cap:,}"
+    return None
+
+
+def gpus_lacking(cluster: Cluster, job: Job, beside: Sequence[Job] = ()) -> list[tuple[str, Parts]]:
+    """Each budget whose cap leaves too few GPUs for a job, and by how many, from the top down."""
+    found = []
+    for name, caps in _binding(cluster, job):
+        if caps.max_gpus is not None:
+            others = sum(each.parts for each in _under(name, beside))
+            lack = _most_held(cluster, name, job) + others + job.parts - caps.max_gpus * WHOLE
+            found += [(name, lack)] if lack > 0 else []
+    return sorted(found)
+
+
+def why_out_of_hours(
+    cluster: Cluster, job: Job, now: Millis, beside: Sequence[Job] = ()
+) -> str | None:
+    """What the first job in line needs is set aside, or smaller ones would take each hour first."""
+    for name, caps in _binding(cluster, job):
         if caps.max_gpu_hours is None:
             continue
-        used = cluster.caps.meters[name].in_window(now)
+        others, used = _under(name, beside), cluster.caps.meters[name].in_window(now)
+        first = cluster.live.get(first_in_line(cluster, now).get(name, 0))
+        if job.reservation or (first and any(each.id == first.id for each in (job, *others))):
+            first = None
+        set_aside = first.parts * first.min_runtime if first else 0
         left = caps.max_gpu_hours * GPU_HOUR - used - job.parts * job.min_runtime
-        if left >= held * cluster.config.longest_min_runtime():
+        held = cluster.gpus_held_by(name, or_promised=True) + sum(each.parts for each in others)
+        if left - set_aside >= held * cluster.config.longest_min_runtime():
             continue  # There is enough even if all that it holds is protected for the longest time.
         protected = _protection_left(cluster, name, now, others)
+        promised = f" and is promised {protected / GPU_HOUR:,.1f} more" if protected else ""
+        use = f"{_use(name, caps, used)}{promised}"
         if protected > left:
-            promised = f" and is promised {protected / GPU_HOUR:,.1f} more" if protected else ""
-            use = f"{_use(name, caps, used)}{promised}"
             return f"{use}, which leaves too little for its minimum runtime"
+        if first and protected > left - set_aside:
+            return f"{use}, and job {first.id} is ahead of it for the rest"
     return None
+
+
+def first_in_line(cluster: Cluster, now: Millis) -> dict[str, int]:
+    """The id of the first queued job under each cap on GPU-hours."""
+    in_force, moment = cluster.caps, (now, *cluster.version)
+    if in_force.first_in_line[0] != moment:
+        found = {budget: _find_first(cluster, budget, now) for budget in in_force.meters}
+        in_force.first_in_line = moment, found
+    return in_force.first_in_line[1]
 
 
 def admission_faults(cluster: Cluster, job: Job, more_waiting: int) -> Iterator[str]:
@@ -86,8 +119,8 @@ def longest_protections(cluster: Cluster, job: Job, now: Millis) -> Iterator[tup
             yield name, min(counted + more, caps.max_gpu_hours * GPU_HOUR // job.parts)
 
 
-def preempt_runs_past_their_cap(plan: Plan) -> None:
-    """Without this, a cap on GPU-hours would not bind a job that never ends."""
+def runs_past_their_cap(plan: Plan) -> Iterator[tuple[Job, c.CappedUse]]:
+    """They are to be preempted, or a cap on GPU-hours would not bind a job that never ends."""
     in_force = plan.cluster.caps
     for name, meter in sorted(in_force.meters.items()):
         caps, used = in_force.by_budget[name], meter.in_window(plan.now)
@@ -96,7 +129,51 @@ def preempt_runs_past_their_cap(plan: Plan) -> None:
             continue
         for job in sorted(_runs_of(plan.cluster, name), key=lambda job: job.id):
             if plan.is_due(job.running.protected_until) and not plan.is_full():
-                preempt(plan, job, _use(name, caps, used))
+                yield job, _use(name, caps, used)
+
+
+def runs_in(pool: Pool, budget: str) -> Iterator[Job]:
+    """Those of the budget's whole subtree that have not been told to stop."""
+    for leaf, runs in pool.running.items():
+        if leaf != ROOT and is_within(leaf, budget):
+            yield from runs.values()
+
+
+def _binding(cluster: Cluster, job: Job) -> list[tuple[str, Caps]]:
+    is_bound = cluster.caps.by_budget and job.min_runtime and job.request.gpus
+    return cluster.caps.over(job.budget) if is_bound else []
+
+
+def _under(budget: str, jobs: Iterable[Job]) -> list[Job]:
+    return [job for job in jobs if job.request.gpus and is_within(job.budget, budget)]
+
+
+def _most_held(cluster: Cluster, budget: str, without: Job) -> Parts:
+    """The most that it will hold if nothing more is placed or promised.
+
+    A reserved job starts only once its victims are gone, so of the two the larger counts.
+    """
+    held = cluster.gpus_held_by(budget, or_promised=True)
+    held -= without.parts if without.reservation else 0
+    for job in _under(budget, cluster.awaiting_caps.values()):
+        victims = _under(budget, map(cluster.jobs.__getitem__, job.reserved.cap_victims))
+        held -= 0 if job is without else min(job.parts, sum(each.parts for each in victims))
+    return held
+
+
+def _find_first(cluster: Cluster, budget: str, now: Millis) -> int:
+    """0 if there is none. It leaves out any job that could never fit."""
+    most = (cluster.caps.by_budget[budget].max_gpu_hours or 0) * GPU_HOUR
+    line = []
+    for pool in _gpu_pools(cluster):
+        users = pool.ledger.user_order(now)
+        for (leaf, user), queue in pool.budgeted.user_queues():
+            job = queue.by_rank[0]
+            if is_within(leaf, budget) and job.parts * job.min_runtime <= most:
+                is_by_turns = cluster.queue_orders[leaf] is QueueOrder.TURNS
+                turn = users[leaf, user][0] if is_by_turns else 0
+                line.append((pool.ledger.accounts[leaf].standing(now), turn, job.rank))
+    return min(line)[-1][-1] if line else 0
 
 
 def _unpromised(cluster: Cluster, budget: str, now: Millis) -> int:
@@ -116,10 +193,7 @@ def _protection_left(cluster: Cluster, budget: str, now: Millis, waiting: list[J
 
 
 def _runs_of(cluster: Cluster, budget: str) -> Iterator[Job]:
-    for pool in _gpu_pools(cluster):
-        for leaf, runs in pool.running.items():
-            if leaf != ROOT and is_within(leaf, budget):
-                yield from runs.values()
+    return (run for pool in _gpu_pools(cluster) for run in runs_in(pool, budget))
 
 
 def _gpu_pools(cluster: Cluster) -> Iterator[Pool]:
