@@ -84,19 +84,7 @@ class BudgetAccount:
         return self.standing_curve(now).standing(self.charged)
 
     def standing_curve(self, now: Millis) -> StandingCurve:
-        used, due, window = self.used, self.due, self.used.window
-        parts = used.history(now)
-        if self.stranded.total or self.stranded.rate:
-            parts += self.stranded.history(now)
-        history = parts / WHOLE
-        if not due.rate:
-            last = NOTHING_DUE + history / window
-            return StandingCurve(last, 1.0, last)
-        owed = due.history(now)
-        whole = (owed + due.rate * window) / DUE_UNITS
-        # One more millisecond gives a ratio even at the very start.
-        past = (parts + used.rate) * DUE_PER_PART / (owed + due.rate)
-        return StandingCurve(history / whole, window / whole, past)
+        return standing_curve_of((self,), now)
 
     def use_in_window(self, now: Millis) -> float:
         """Use over due across the whole window, with no extra weight on recent use."""
@@ -111,6 +99,24 @@ class BudgetAccount:
 
     def due_seconds(self, now: Millis) -> float:
         return seconds((self.due.in_window(now) - self.inherited_due.in_window(now)) // DUE_UNITS)
+
+
+def standing_curve_of(accounts: Sequence[BudgetAccount], now: Millis) -> StandingCurve:
+    """Of one budget, over the pools in which it has these accounts."""
+    parts = held = owed = due = 0
+    for each in accounts:
+        parts, held = parts + each.used.history(now), held + each.used.rate
+        owed, due = owed + each.due.history(now), due + each.due.rate
+        if each.stranded.total or each.stranded.rate:
+            parts += each.stranded.history(now)
+    history, window = parts / WHOLE, accounts[0].used.window
+    if not due:
+        last = NOTHING_DUE + history / window
+        return StandingCurve(last, 1.0, last)
+    whole = (owed + due * window) / DUE_UNITS
+    # One more millisecond gives a ratio even at the very start.
+    past = (parts + held) * DUE_PER_PART / (owed + due)
+    return StandingCurve(history / whole, window / whole, past)
 
 
 class _UserOrder(dict[UserKey, tuple[int, UserKey]]):
@@ -133,7 +139,7 @@ class FairShareLedger:
         self.accounts = {ROOT: BudgetAccount(ROOT, None, self.window)}
         self.users: dict[UserKey, Meter] = {}
         self.debug_lane: dict[UserKey, Meter] = {}  # by (ROOT, user), and by (budget, "")
-        self.starved: dict[UserKey, Meter] = {}  # runs that began so, by (budget, "")
+        self.starved: dict[UserKey, Meter] = {}  # the runs of starved jobs, by (budget, "")
         self._user_order = _UserOrder(self.users, 0)
         self.configure(budgets, window, 0)
 

@@ -98,6 +98,7 @@ class Job(msgspec.Struct, gc=False):
     state: JobState = JobState.QUEUED
     runs: int = 0
     has_had_turn: bool = False  # A run of it has ended, other than by a fault.
+    earlier_wait: Millis = 0  # how much longer it waited than it ran, in those turns
     run: Run | None = None
     reservation: Reservation | None = None
     lost_reservation: JobCause | None = None  # why its last one ended, until it starts

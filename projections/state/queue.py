@@ -10,10 +10,17 @@ from typing import Any, TypeVar
 
 from tenure.projections.fair_share.ledger import UserKey
 from tenure.projections.state.jobs import Job, Shape
+from tenure.schemas.config.cluster import QueueOrder
 from tenure.schemas.units import Millis
 
 _rank = attrgetter("rank")
 _stay = attrgetter("min_runtime", "grace", "rank")
+SORT_KEYS = {
+    QueueOrder.TURNS: _rank,  # of one user's jobs
+    QueueOrder.PRIORITY: _rank,
+    QueueOrder.AGE: attrgetter("queued_since", "id"),
+    QueueOrder.SMALLEST: attrgetter("parts", "rank"),
+}
 
 
 class UserQueue:

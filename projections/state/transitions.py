@@ -183,9 +183,11 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
     cluster.charge(job, -job.parts)
     job.blamed_for = job.blamed_for if job.running.blamed else ()
     _note_work(cluster, job, end)
+    if end.outcome not in (Outcome.LOST, Outcome.LAUNCH_FAILED):
+        waited, ran = job.running.start - job.queued_since, job.running.worked(cluster.time)
+        job.has_had_turn, job.earlier_wait = True, max(0, job.earlier_wait + waited - ran)
     job.run, job.debug = None, False
     _update_cap_reservation(cluster, job)
-    job.has_had_turn |= end.outcome not in (Outcome.LOST, Outcome.LAUNCH_FAILED)
     job.warned_runs += end.outcome is Outcome.WARNED
     if end.is_failure:
         job.failures, job.failed_on = job.failures + 1, (*job.failed_on, end.host)

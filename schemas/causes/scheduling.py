@@ -92,6 +92,11 @@ class TurnWithinBudget(DecisionCause, frozen=True):
         return f"that job has waited {format_wait(self.waited)} for its turn in {self.budget}"
 
 
+class LargerAndEarlier(DecisionCause, frozen=True):
+    words = "that job is larger, and was queued earlier in {budget}"
+    budget: str
+
+
 class PreemptorStarved(DecisionCause, frozen=True):
     waited: Millis
 
@@ -140,13 +145,16 @@ class CappedUse(DecisionCause, frozen=True):
         return f"{self.budget} has used {self.gpu_hours:,.1f} of its {cap} in {period}"
 
 
+TestedGround = OverShare | PreemptorStarved | TurnWithinBudget | LargerAndEarlier
+
+
 class UnderCap(DecisionCause, frozen=True):
     words = "{budget} is at its cap on GPUs; {ground}"
     budget: str
-    ground: OverShare | TurnWithinBudget | PreemptorStarved | VictimIdle
+    ground: TestedGround | PreemptorInDebugLane | VictimIdle
 
 
-_ByPreemptor = OverShare | TurnWithinBudget | PreemptorStarved | PreemptorInDebugLane | Moved
+_ByPreemptor = TestedGround | PreemptorInDebugLane | Moved
 _ByVictim = VictimIdle | VictimUnallocated | VictimBackfilled
 _ForRoom = UnderCap | PreemptorTakesHost | DebugLaneFull
 PreemptionGround = _ByPreemptor | _ByVictim | _ForRoom | CappedUse | OnHost | Text

@@ -8,10 +8,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
+from tenure.projections.state.queue import SORT_KEYS
 from tenure.schemas import causes as c
 from tenure.schemas.config.cluster import ROOT, Caps, QueueOrder, is_within
 from tenure.schemas.units import HOUR, WHOLE, Millis, Parts, amount_of
 from tenure.schemas.wording import plural
+from tenure.services.policy.placement.layouts import fits_ready_hosts
 from tenure.services.policy.plan import Plan
 
 GPU_HOUR = WHOLE * HOUR
@@ -162,18 +164,22 @@ def _most_held(cluster: Cluster, budget: str, without: Job) -> Parts:
 
 
 def _find_first(cluster: Cluster, budget: str, now: Millis) -> int:
-    """0 if there is none. It leaves out any job that could never fit."""
-    most = (cluster.caps.by_budget[budget].max_gpu_hours or 0) * GPU_HOUR
+    """0 if there is none. A job that could not start with every GPU idle keeps no hours."""
     line = []
     for pool in _gpu_pools(cluster):
         users = pool.ledger.user_order(now)
         for (leaf, user), queue in pool.budgeted.user_queues():
-            job = queue.by_rank[0]
-            if is_within(leaf, budget) and job.parts * job.min_runtime <= most:
-                is_by_turns = cluster.queue_orders[leaf] is QueueOrder.TURNS
-                turn = users[leaf, user][0] if is_by_turns else 0
-                line.append((pool.ledger.accounts[leaf].standing(now), turn, job.rank))
-    return min(line)[-1][-1] if line else 0
+            job, order = queue.by_rank[0], cluster.queue_orders[leaf]
+            if is_within(leaf, budget) and _could_start(cluster, pool, job):
+                turn = users[leaf, user][0] if order is QueueOrder.TURNS else 0
+                standing = pool.ledger.accounts[leaf].standing(now)
+                line.append((standing, leaf, turn, SORT_KEYS[order](job), job.id))
+    return min(line)[-1] if line else 0
+
+
+def _could_start(cluster: Cluster, pool: Pool, job: Job) -> bool:
+    is_too_large = any(admission_faults(cluster, job, more_waiting=0))
+    return not is_too_large and bool(pool.config.tiers or fits_ready_hosts(pool, job))
 
 
 def _unpromised(cluster: Cluster, budget: str, now: Millis) -> int:

@@ -18,7 +18,10 @@ SPARED_AFTER_RESTART = 1 * HOUR
 SPARED_PER_LOSS = 4  # A job is spared for this many times as long as the run that it lost.
 SPARED_UP_TO = 2.0  # A budget that has used this multiple of its share has no run spared for long.
 MOST_WINDOWS_LOST = 4  # A job that has lost this much is held, whatever files it writes.
-MAX_RESERVATIONS = 4  # in one pool, that wait for a protection to end
+
+# A job may count on protected runs only while fewer reservations than this wait for such runs.
+MAX_RESERVATIONS = 4
+MAX_GANG_RESERVATIONS = 2  # A gang counts only other gangs that are no wider than it.
 
 # In a busy pool some run ends every few minutes, so a job for one host first waits for that.
 BUSY_POOL_RUNS = 16

@@ -15,6 +15,7 @@ from tenure.services.policy.autoscaling.vacancies import Vacancies
 from tenure.services.policy.placement.layouts import is_gang, suited_hosts
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
+from tenure.services.policy.preemption import cap_victims
 from tenure.services.policy.preemption.candidates import Candidates
 from tenure.services.policy.queue.order import head_of_each_queue
 
@@ -90,7 +91,13 @@ def _is_capped(plan: Plan, job: Job, counted_in: dict[int, _Prospective]) -> boo
     if job.reservation or not plan.cluster.caps.by_budget:
         return bool(job.reservation and job.reservation.cap_victims)
     beside = [each for each, _ in counted_in.values() if each is not job and not each.reservation]
-    return caps.why_blocked(plan.cluster, job, plan.now, beside) is not None
+    if caps.why_blocked(plan.cluster, job, plan.now, beside) is None:
+        return False
+    if beside or caps.why_out_of_hours(plan.cluster, job, plan.now):
+        return True
+    # One job at a time may count on preempting for room under its cap, once it has a host.
+    snapshot = plan.snapshot_of(plan.cluster.pool_of(job))
+    return cap_victims.by_test(snapshot, job, with_protected=False) is None
 
 
 def _provide_for(plan: Plan, vacancies: Vacancies, job: Job) -> bool:

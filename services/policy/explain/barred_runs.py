@@ -41,16 +41,16 @@ def _because(eligibility: Eligibility, bar: Bar, run: Job) -> str:
                 return f"of its own budget, whose runs have lasted under {long}"
             return f"of its own budget before it has waited {long}"
         case Bar.HAD_ITS_SHARE:
-            used = eligibility.use_of(job.budget)
+            used = eligibility.shares.use_of(job.budget)
             wide = f"as it is wider than the share of {job.budget}"
             return f"of other budgets, {wide}, which has had {used:.0%} of that over the window"
         case Bar.NOT_OVER_SHARE:
             margin = f"{100 * tuning.MARGIN:.0f} points"
-            standings = eligibility.standings(run.budget).shown()
+            standings = eligibility.shares.shown(run.budget)
             words = f"of {run.budget}, which must be over {margin} ahead ({standings})"
             if run.parts >= job.parts:
                 return words
             if eligibility.is_starved:
                 return f"{words}. The jobs of {job.budget} that waited as long have had its share"
             starved = format_duration(policy.scaled(tuning.STARVED_AFTER))
-            return f"{words}, or the job must have waited {starved}"
+            return f"{words}, or the job must have waited {starved} more than it has run"

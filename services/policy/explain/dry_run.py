@@ -74,10 +74,13 @@ class DryRun:
         snapshot, candidates = self.snapshot, self._candidates
         if caps.why_out_of_hours(snapshot.cluster, job, snapshot.now):
             return DryRunResult(Feasibility.CAPPED)
-        if caps.gpus_lacking(snapshot.cluster, job):
-            placement = candidates.find_under_caps(job) if snapshot.may_preempt(job) else None
+        fits = fits_ready_hosts(snapshot.pool, job)
+        if caps.gpus_lacking(snapshot.cluster, job) and (fits or snapshot.pool.config.tiers):
+            placement = candidates.find_in_debug_lane(job) if in_debug_lane else None
+            if not placement and snapshot.may_preempt(job):
+                placement = candidates.find_under_caps(job)
             return DryRunResult(Feasibility.CAPPED, placement)
-        if not fits_ready_hosts(snapshot.pool, job):
+        if not fits:
             return DryRunResult(Feasibility.HOSTS_OUT)
         if not snapshot.may_preempt(job):
             room = find_room(snapshot, job)

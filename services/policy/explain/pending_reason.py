@@ -19,6 +19,7 @@ from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.cap_victims import runs_under_cap
 from tenure.services.policy.preemption.eligibility import Eligibility
+from tenure.services.policy.preemption.moves import Moves
 from tenure.services.policy.queue import debug_lane, dependencies
 
 _id = attrgetter("id")
@@ -149,16 +150,20 @@ def _idle_only(snapshot: PoolSnapshot, job: Job) -> PendingReason:
 
 
 def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: Parts) -> PendingReason:
-    pool, eligibility = snapshot.pool, Eligibility(snapshot, job)
+    pool = snapshot.pool
     may_take = "may preempt too little" if eligible else "may preempt nothing"
     if eligible >= job.parts:
         may_take = "the runs that it may preempt are spread over too many hosts"
         may_take += ", or their GPUs are reserved for other jobs" if pool.reserved else ""
     suited = (run.job for slots in suited_hosts(pool, job) for run in slots.running.values())
     runs = {run.id: run for run in suited}
-    detail = describe_barred(eligibility, (runs[id] for id in sorted(runs)))
+    detail = describe_barred(Eligibility(snapshot, job), (runs[id] for id in sorted(runs)))
     if eligible:
         detail = f"It may preempt {plural(amount_of(eligible), pool.unit)}. {detail}"
+    if (later := Moves(snapshot, with_protected=True).find(job, {})) and later.ready > snapshot.now:
+        detail += (
+            f" Runs can be moved for it within {_until(snapshot, later.ready)}, if room is left."
+        )
     if job.debug and debug_lane.why_blocked(snapshot, job) is None:
         detail += " The debug lane preempts no protected run, and no gang."
     if stuck := min(filter(snapshot.is_overdue, pool.stopping.values()), key=_id, default=None):
@@ -166,7 +171,7 @@ def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: Parts) -> Pend
         detail += f" Job {stuck.id} is past its grace, and is still on {hosts}."
     if avoided := [slots.host for slots in suited_hosts(pool, job) if slots.avoided]:
         detail += f" Some GPUs of {first_few(avoided)} are avoided: they are busy outside any run."
-    standing = snapshot.shown_standing(eligibility.account)
+    standing = snapshot.shown_standing(snapshot.account_of(job))
     return PendingReason(f"{shortfall(snapshot, job)}; {standing}, and {may_take}", detail.strip())
 
 

@@ -38,12 +38,12 @@ def find_room(snapshot: PoolSnapshot, job: Job) -> Placement | None:
     free = search.free()
     if not snapshot.may_preempt(job):
         return free
-    if free and _is_in_gap(snapshot, job, free):
+    if free and _would_spoil_spare_host(snapshot, job, free):
         return search.spare(_hosts_in_use) or free
     return free or search.spare()
 
 
-def _is_in_gap(snapshot: PoolSnapshot, job: Job, placement: Placement) -> bool:
+def _would_spoil_spare_host(snapshot: PoolSnapshot, job: Job, placement: Placement) -> bool:
     """Whether it would be the one protected run among unallocated ones, on a host that is spare.
 
     It then does better to preempt on a host that has protected runs, and leave this one whole.

@@ -4,7 +4,7 @@ It gathers the runs that the job may preempt, from the budget furthest over its 
 hands them to the placement search, which picks the victims among them.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from itertools import tee
 
@@ -18,8 +18,13 @@ from tenure.services.policy.placement.layouts import hosts_taken_for, is_gang
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
-from tenure.services.policy.preemption.cap_victims import victims_for_caps
-from tenure.services.policy.preemption.eligibility import Eligibility, Runs, is_spared
+from tenure.services.policy.preemption import cap_victims
+from tenure.services.policy.preemption.eligibility import (
+    Eligibility,
+    Runs,
+    is_open_to_debug_jobs,
+    is_spared,
+)
 from tenure.services.policy.preemption.moves import Moves
 
 RunsOf = Callable[[str], Runs]  # those runs of a budget that are to be considered
@@ -38,10 +43,12 @@ class Candidates:
         """It counts on runs that are still protected only if the job may have a reservation."""
         return self.find_among(job, self.running if self.may_reserve(job) else self.unprotected)
 
-    def find_among(self, job: Job, runs_of: RunsOf, beside: Runs | None = None) -> Placement | None:
-        """`beside` are runs that it is already known to be allowed to preempt."""
+    def find_among(
+        self, job: Job, runs_of: RunsOf, allowed: Runs | None = None
+    ) -> Placement | None:
+        """`allowed` are runs that it is already known to be allowed to preempt."""
         eligibility = Eligibility(self.snapshot, job)
-        known = {**(beside or {}), **self._cpu_runs(job, runs_of == self.running)}
+        known = {**(allowed or {}), **self._cpu_runs(job, runs_of == self.running)}
         by_budget, again = tee(self._eligible(eligibility, runs_of))
         if found := _search(Search(self.snapshot, job), by_budget, known):
             return self._with_grounds(found, eligibility.cause)
@@ -53,40 +60,36 @@ class Candidates:
 
         return found and self._with_grounds(found, cause)
 
-    def find_under_caps(self, job: Job, among: Runs | None = None) -> Placement | None:
-        """It finds room under each cap on GPUs, and also the GPUs: best those of the same victims.
+    def find_under_caps(self, job: Job) -> Placement | None:
+        """For a job that needs room under a cap on GPUs. It prefers those victims' GPUs."""
+        may_wait = self.may_reserve(job)
+        if (victims := cap_victims.by_test(self.snapshot, job, may_wait)) is None:
+            return None
+        runs = self._in_this_pool(victims)
+        found = Search(self.snapshot, job).preempting(runs)
+        found = found or self.find_among(job, self.running if may_wait else self.unprotected, runs)
+        return found and cap_victims.added_to(self.snapshot, job, found, victims)
 
-        With `among`, it preempts only those runs, as it is already known to be allowed to.
-        """
-        snapshot, cluster = self.snapshot, self.snapshot.cluster
-        may_wait = among is not None or self.may_reserve(job)
-        if (victims := victims_for_caps(snapshot, job, among, may_wait)) is None:
+    def find_again(self, job: Job, allowed: Collection[int]) -> Placement | None:
+        """It preempts only these runs, whether for their GPUs or for their room under a cap."""
+        if (victims := cap_victims.among(self.snapshot, job, allowed)) is None:
             return None
-        runs = {id: cluster.jobs[id] for id in victims}
-        here = {
-            id: run
-            for id, run in {**runs, **(among or {})}.items()
-            if run.pool == snapshot.pool.name
-        }
-        found = Search(snapshot, job).preempting(here)
-        if not found and among is None:
-            found = self.find_among(job, self.running if may_wait else self.unprotected, here)
-        if not (found and runs):
-            return found
-        ready = max(found.ready, *(run.gone_by(snapshot.now) for run in runs.values()))
-        hosts = (snapshot.pool.hosts[member.host] for member in found.members)
-        if not all(snapshot.has_time_for(slots, job, ready) for slots in hosts):
-            return None
-        grounds = {**found.grounds, **{id: each for id, each in victims.items() if each}}
-        return replace(found, ready=ready, is_free=False, cap_victims=tuple(runs), grounds=grounds)
+        found = Search(self.snapshot, job).preempting(self._in_this_pool(allowed))
+        return found and cap_victims.added_to(self.snapshot, job, found, victims)
 
     def find_in_debug_lane(self, job: Job) -> Placement | None:
         """A debug job may preempt any unprotected run but a gang, whatever the standings."""
-        search = Search(self.snapshot, job, in_debug_lane=True)
-        if room := search.free() or search.spare():
+        if (victims := cap_victims.for_debug_job(self.snapshot, job)) is None:
+            return None
+        search, runs = Search(self.snapshot, job, in_debug_lane=True), self._in_this_pool(victims)
+        if not victims and (room := search.free() or search.spare()):
             return room
-        found = _search(search, map(self._open_to_debug_jobs, self._highest_standing_first), {})
-        return found and self._with_grounds(found, lambda _: c.PreemptorInDebugLane())
+        found = search.preempting(runs) if victims else None
+        found = found or _search(
+            search, map(self._open_to_debug_jobs, self._highest_standing_first), runs
+        )
+        found = found and self._with_grounds(found, lambda _: c.PreemptorInDebugLane())
+        return found and cap_victims.added_to(self.snapshot, job, found, victims)
 
     def all_eligible(self, job: Job) -> Runs:
         by_budget = self._eligible(Eligibility(self.snapshot, job), self.running)
@@ -95,12 +98,15 @@ class Candidates:
     def may_reserve(self, job: Job) -> bool:
         """A reservation may hold GPUs for hours while standings move on, so only a few are made.
 
-        A gang does not count those of wider jobs, which would shut it out for days.
+        A gang does not count those of wider gangs, which would shut it out for days.
         """
-        waiting = self._waiting_for_protection
-        if is_gang(self.snapshot.pool, job.shape):
-            waiting = [other for other in waiting if other.parts <= job.parts]
-        return len(waiting) < tuning.MAX_RESERVATIONS
+        pool, waiting = self.snapshot.pool, self._waiting_for_protection
+        if not is_gang(pool, job.shape):
+            return len(waiting) < tuning.MAX_RESERVATIONS
+        gangs = [
+            other for other in waiting if other.parts <= job.parts and is_gang(pool, other.shape)
+        ]
+        return len(gangs) < tuning.MAX_GANG_RESERVATIONS
 
     def running(self, budget: str) -> Runs:
         return self.snapshot.pool.running[budget]
@@ -113,24 +119,26 @@ class Candidates:
         return found
 
     def _open_to_debug_jobs(self, budget: str) -> Runs:
-        return {
-            id: run
-            for id, run in self.unprotected(budget).items()
-            if len(run.running.members) == 1
-            and (run.runs == 1 or not is_spared(self.snapshot, run))
-        }
+        runs = self.unprotected(budget).items()
+        return {id: run for id, run in runs if is_open_to_debug_jobs(self.snapshot, run)}
+
+    def _in_this_pool(self, ids: Iterable[int]) -> Runs:
+        runs = map(self.snapshot.cluster.jobs.__getitem__, ids)
+        return {run.id: run for run in runs if run.pool == self.snapshot.pool.name}
 
     def _cpu_runs(self, job: Job, with_protected: bool) -> Runs:
         """The runs with no GPU on hosts that the job would take whole.
 
         Their standings are of CPU time, and cannot be compared with the job's. So it may preempt
-        any of them once unprotected, as a drain does.
+        any of them that is not spared, once it is unprotected.
         """
         return {
             id: run.job
             for slots in hosts_taken_for(self.snapshot.pool, job)
             for id, run in slots.twin.running.items()
             if with_protected or run.job.running.protected_until <= self.snapshot.now
+            if run.job.runs == 1
+            or not is_spared(self.snapshot.of(self.snapshot.pool.twin), run.job)
         }
 
     def _with_grounds(self, placement: Placement, cause: Cause) -> Placement:
@@ -166,9 +174,9 @@ class Candidates:
         return [each.job for each in self.snapshot.pool.reservation_statuses() if each.victims]
 
 
-def _search(search: Search, by_budget: Iterator[Runs], beside: Runs) -> Placement | None:
+def _search(search: Search, by_budget: Iterator[Runs], allowed: Runs) -> Placement | None:
     """In a large pool the first few budgets are usually enough. If not, it doubles the runs."""
-    runs, slots = dict(beside), 0
+    runs, slots = dict(allowed), 0
     enough = max(tuning.SLOTS_IN_FIRST_SEARCH, 2 * search.job.width)
     for more in by_budget:
         if slots > enough:

@@ -60,8 +60,7 @@ def placement_as_before(
     snapshot: PoolSnapshot, job: Job, victims: dict[int, c.PreemptionGround]
 ) -> Placement | None:
     """For a job whose reservation has just ended. It may still preempt the same runs."""
-    among = {id: snapshot.cluster.jobs[id] for id in victims}
-    placement = Candidates(snapshot).find_under_caps(job, among)
+    placement = Candidates(snapshot).find_again(job, victims)
     return placement and replace(placement, grounds=victims)
 
 
@@ -145,7 +144,7 @@ def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement
     ready = max(status.clear_by, plan.now + status.grace)
     latest = min(ready, status.start_by - LAUNCH_ALLOWANCE)
     if cap_victims := job.reserved.cap_victims:  # Other runs under the cap may have ended.
-        other = Candidates(snapshot).find_under_caps(job, {run.id: run for run in status.victims})
+        other = Candidates(snapshot).find_again(job, [run.id for run in status.victims])
         needs_fewer = other and other.ready <= latest and len(other.cap_victims) < len(cap_victims)
         return other if needs_fewer else None
     search = Search(snapshot, job)
@@ -153,7 +152,7 @@ def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement
         return free
     if is_due:
         candidates, victims = Candidates(snapshot), {run.id: run for run in status.victims}
-        other = candidates.find_among(job, candidates.unprotected, beside=victims)
+        other = candidates.find_among(job, candidates.unprotected, allowed=victims)
     else:
         other = search.spare()
     if not other or other.ready > latest:

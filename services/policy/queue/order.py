@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from tenure.projections.fair_share.ledger import NOTHING_DUE, UserKey
 from tenure.projections.state.jobs import Job, Shape
-from tenure.projections.state.queue import QueuesByShape, UserQueue
+from tenure.projections.state.queue import SORT_KEYS, QueuesByShape, UserQueue
 from tenure.schemas.config.cluster import ROOT, QueueOrder
 from tenure.services.policy import tuning
 from tenure.services.policy.plan import Plan
@@ -24,12 +24,6 @@ K = TypeVar("K")
 Group = tuple[str, float]  # a budget and 0 for all its jobs, or `HEAD_START` for its new ones
 
 _rank = attrgetter("rank")
-_SORT_KEYS = {
-    QueueOrder.TURNS: _rank,
-    QueueOrder.PRIORITY: _rank,
-    QueueOrder.AGE: attrgetter("queued_since", "id"),
-    QueueOrder.SMALLEST: attrgetter("parts", "rank"),
-}
 
 
 def best_first(
@@ -73,7 +67,7 @@ def place_in_line(snapshot: PoolSnapshot, job: Job) -> int:
     budgets = {name: place for place, (name, _) in enumerate([*in_order, (ROOT, 0.0)])}
     ours = budgets[own[0]], user_order[own]
     order, ahead = snapshot.cluster.queue_orders[own[0]], 0
-    sort_key = _SORT_KEYS[order]
+    sort_key = SORT_KEYS[order]
     for user, queue in chain(pool.budgeted.user_queues(), pool.unallocated.user_queues()):
         if user[0] == own[0] and order is not QueueOrder.TURNS:
             ahead += sum(sort_key(other) < sort_key(job) for other in queue.by_rank)
@@ -136,7 +130,7 @@ def _jobs_of(
 ) -> Iterator[Job]:
     order = snapshot.cluster.queue_orders[budget]
     own = [(each[budget], shape in deep) for shape, each in queues.items() if budget in each]
-    users, sort_key = _keys_of([by_user for by_user, _ in own]), _SORT_KEYS[order]
+    users, sort_key = _keys_of([by_user for by_user, _ in own]), SORT_KEYS[order]
 
     def heads(user: UserKey) -> list[Job]:
         jobs: list[Job] = []
@@ -162,7 +156,7 @@ def _heads(queue: UserQueue, is_deep: bool, order: QueueOrder) -> list[Job]:
     """The first job or, if `is_deep`, the first few and the one that is easiest to backfill."""
     jobs, count = queue.by_rank, tuning.JOBS_PER_QUEUE if is_deep else 1
     if jobs[0].request.priority != jobs[-1].request.priority and order is QueueOrder.AGE:
-        heads = nsmallest(count, jobs, key=_SORT_KEYS[order])
+        heads = nsmallest(count, jobs, key=SORT_KEYS[order])
     else:
         heads = jobs[:count]
     return [*heads, queue.by_stay[0]] if is_deep and len(heads) < len(jobs) else heads

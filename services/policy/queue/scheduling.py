@@ -17,7 +17,11 @@ from tenure.services.policy.placement.search import Search, find_room
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
-from tenure.services.policy.preemption.eligibility import equivalence_class, preemption_delay_left
+from tenure.services.policy.preemption.eligibility import (
+    equivalence_class,
+    outranks,
+    preemption_delay_left,
+)
 from tenure.services.policy.preemption.reservations import place_or_reserve, preempt
 from tenure.services.policy.queue import debug_lane
 from tenure.services.policy.queue.feasibility import FeasibilityCache
@@ -54,7 +58,8 @@ def start_by_standing(plan: Plan, snapshot: PoolSnapshot) -> None:
     def by_preempting(job: Job, find: Callable[[Job], Placement | None]) -> Placement | None:
         if (key := equivalence_class(snapshot, job)) in failed:
             return None
-        if (placement := find(job)) is None:
+        own = snapshot.pool.running.get(job.budget, {}).values()
+        if not (placement := find(job)) and not any(outranks(run, job) for run in own):
             failed.add(key)
         return placement
 
@@ -122,11 +127,16 @@ def _start_in_debug_lane(
     """Returns false if it gave up, after skipping that many jobs."""
     skipped = 0
     for job in _in_order(plan, snapshot, worth_trying):
-        if debug_lane.why_blocked(snapshot, job) or caps.gpus_lacking(plan.cluster, job):
-            if (skipped := skipped + 1) == most_skipped:
-                return False
-        elif placement := feasible.fit(job, _find_in_debug_lane):
+        if debug_lane.why_blocked(snapshot, job):
+            placement, is_blocked = None, True
+        elif is_blocked := bool(caps.gpus_lacking(plan.cluster, job)):
+            placement = _find_in_debug_lane(snapshot, job)  # Its failure says nothing of others.
+        else:
+            placement = feasible.fit(job, _find_in_debug_lane)
+        if placement:
             place_or_reserve(plan, snapshot, job, placement, c.InDebugLane())
+        elif is_blocked and (skipped := skipped + 1) == most_skipped:
+            return False
         elif not feasible:
             break
     return True
