@@ -1,6 +1,5 @@
 """How budgets stand against their shares, as one waiting job's test of preemption sees them."""
 
-from functools import cached_property
 from typing import NamedTuple
 
 from tenure.projections.fair_share.ledger import DUE_PER_PART, BudgetAccount, standing_curve_of
@@ -40,6 +39,9 @@ class Shares:
             self._scale = cap / due if cap and due else 1.0
         self.is_wide = job.size > self.gpus_due(job.budget)
         self._compared: dict[str, Standings] = {}
+        self._uses: dict[str, float] = {}
+        # A reservation is counted already.
+        self._gain = 0 if job.reservation else footprint_of(snapshot.pool, job) / WHOLE
         self._ours = self._standing(job.budget, self._gain)
 
     def compare(self, budget: str) -> Standings:
@@ -71,20 +73,16 @@ class Shares:
 
     def use_of(self, budget: str) -> float:
         """Over the whole window, with no extra weight on recent use."""
-        now, accounts = self._snapshot.now, self._accounts(budget)
-        used = sum([each.used.in_window(now) + each.stranded.in_window(now) for each in accounts])
-        return self.of_share(budget, used)
+        if budget not in self._uses:
+            meters = [m for each in self._accounts(budget) for m in (each.used, each.stranded)]
+            used = sum([meter.in_window(self._snapshot.now) for meter in meters])
+            self._uses[budget] = self.of_share(budget, used)
+        return self._uses[budget]
 
     def of_share(self, budget: str, used: int) -> float:
         """Some use in the window, over what the budget was due in it."""
         due = sum([each.due.in_window(self._snapshot.now) for each in self._accounts(budget)])
         return used * DUE_PER_PART / max(1, due) / self._scale
-
-    @cached_property
-    def _gain(self) -> float:
-        """A reservation is counted already."""
-        job = self._job
-        return 0 if job.reservation else footprint_of(self._snapshot.pool, job) / WHOLE
 
     def _standing(self, budget: str, gain: float) -> float:
         """For a job that is wider than its budget's share, only past use counts.
