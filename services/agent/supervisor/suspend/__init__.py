@@ -8,6 +8,7 @@ CRIU works from inside those namespaces, so an image holds no mounts, and fits a
     suspender    the steps of a dump and of a restore, and what follows when one fails. Start here
     namespace    the namespaces, and the three small processes above the ranks
     criu         CRIU's command lines
+    capabilities the check that an image gives another account's job none
     images       the folder of images, and their digests
     links        the hard links that a dump leaves among a job's files
     shell_steps  what a shell must do around a dump and a restore

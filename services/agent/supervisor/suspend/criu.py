@@ -26,14 +26,14 @@ from tenure.services.agent.supervisor import accounts
 from tenure.services.agent.supervisor.linux import close_all_but, keeping_only, set_all_signals
 from tenure.services.agent.supervisor.run_folder import SuspendPlan
 from tenure.services.agent.supervisor.scripts import last_line
+from tenure.services.agent.supervisor.suspend.capabilities import confine
 
 ERRORS_SHOWN = 5
 GPU_QUERY_SECONDS = 30.0
 
-_CAP_SETPCAP, _CAP_SYS_PTRACE, _CAP_CHECKPOINT_RESTORE = 8, 19, 40
+_CAP_SYS_PTRACE, _CAP_CHECKPOINT_RESTORE = 19, 40
 _DUMP_CAPABILITIES = (_CAP_CHECKPOINT_RESTORE, _CAP_SYS_PTRACE)
-# CRIU chooses the pids, and drops from the bounding set whatever the dumped processes lacked.
-_RESTORE_CAPABILITIES = (_CAP_CHECKPOINT_RESTORE, _CAP_SETPCAP)
+_RESTORE_CAPABILITIES = (_CAP_CHECKPOINT_RESTORE,)  # CRIU chooses the pids.
 
 _HOOK = """#!/bin/sh
 if [ "$CRTOOLS_SCRIPT_ACTION" = post-dump ]; then
@@ -75,7 +75,9 @@ class Criu:
         for folder in (self._folder, self._work, self.image):
             folder.mkdir(mode=0o700)
         (self._work / "hook").write_text(_HOOK)
-        (self._work / "hook").chmod(0o700)
+        (self._work / "hook").chmod(0o755)
+        # The hook runs with CRIU's capabilities. The sticky bit keeps the owner from replacing it.
+        self._work.chmod(0o1777)
         os.mkfifo(self._work / "release", 0o600)
         self._release = os.open(self._work / "release", os.O_RDWR)
 
@@ -86,7 +88,7 @@ class Criu:
             resource.setrlimit(resource.RLIMIT_FSIZE, (most, most))
         if self._account is not None:
             owner = accounts.account_of(self._account)
-            for path in (self._work, *self._work.iterdir()):
+            for path in (self.image, self._work / "release"):
                 os.chown(path, owner.pw_uid, owner.pw_gid)
         self._exec(
             "dump",
@@ -102,6 +104,8 @@ class Criu:
 
     def exec_restore(self, pipes: Mapping[str, int]) -> NoReturn:
         """`pipes` has the descriptor that takes the place of each pipe of the dumped run."""
+        if self._account is not None:
+            confine(self.image)
         inherited = (f"--inherit-fd=fd[{file}]:{name}" for name, file in pipes.items())
         for path in (self._work, self.image, *self.image.iterdir()):
             path.chmod(0o755)  # They stay root's, so CRIU can only read them.
@@ -114,13 +118,8 @@ class Criu:
             try:
                 resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
             except PermissionError:  # In a container, root may not limit another account.
-                if self._account is not None and not os.fork():
-                    try:
-                        close_all_but([])
-                        accounts.become(accounts.account_of(self._account))
-                        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
-                    finally:
-                        os._exit(0)
+                if self._account is not None:
+                    _forbid_writes_as(self._account, pid)
         if self._release is not None:
             os.write(self._release, b"\n")
 
@@ -167,3 +166,15 @@ class Criu:
         for file in keep:
             os.set_inheritable(file, True)
         os.execve(argv[0], argv, {"PATH": self._plan.search_path})
+
+
+def _forbid_writes_as(account: str, pid: int) -> None:
+    """A child does it, since looking up an account may hang. The supervisor's loop reaps it."""
+    if os.fork():
+        return
+    try:
+        close_all_but([])
+        accounts.become(accounts.account_of(account))
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (0, 0))
+    finally:
+        os._exit(0)

@@ -7,7 +7,9 @@ its own terminals, whose numbers are free too. It sees every other mount of the 
     reaper  adopts the run's orphans, so that a dump of all that is below it misses none
     parent  starts the ranks, and reports their exit codes through a pipe
 
-The reaper and the parent are in the image, so they take the owner's account, as CRIU does.
+The reaper and the parent are in the image, so they take the owner's account, as CRIU does. The
+owner can then run code in them, so they are under the run's limits.
+
 CRIU gives restored orphans to the nearest reaper that is running already. So each restore starts a
 new reaper, which takes over from the one in the image.
 """
@@ -111,7 +113,8 @@ class Namespace:
         self.reaper = sum(REAPER_PIDS) - old_reaper
 
         def as_restorer() -> NoReturn:
-            self._request.limits.enter()
+            if self._request.account is not None:
+                _require_one_proc()
             # A link in place of one of the run's files must not give the run CRIU's own memory.
             for folder in (f"/proc/{RESTORER_PID}", f"/proc/{RESTORER_PID}/task/{RESTORER_PID}"):
                 linux.call_libc("mount", b"/dev/null", f"{folder}/mem".encode(), None, _BIND, None)
@@ -224,6 +227,7 @@ class Namespace:
     def _create(self, pipes: ChildPipes, start_ranks: Callable[[], object]) -> None:
         def as_reaper() -> NoReturn:
             linux.become_subreaper("tenure-starting")
+            self._request.limits.enter()  # The parent, or CRIU, inherits them.
             start_ranks()
             self._exec_waiter("tenure-reaper", self._owner_ids())
 
@@ -320,6 +324,18 @@ def _join(path: str, kind: int) -> None:
         linux.call_libc("setns", file, kind)
     finally:
         os.close(file)
+
+
+def _require_one_proc() -> None:
+    """Another /proc would show CRIU's memory.
+
+    To hide CRIU's files there is not enough: its `PID/root` links lead to the host's own /proc.
+    """
+    for line in os.fsdecode(Path("/proc/self/mountinfo").read_bytes()).split("\n")[:-1]:
+        root, path = line.split(" ")[3:5]
+        shows_processes = " - proc " in line and re.match(r"/(\d|$)", root)
+        if shows_processes and not Path(path).is_relative_to("/proc"):  # The run's covers those.
+            raise OSError(0, f"the host has a second /proc, at {path}, which must be unmounted")
 
 
 def _clock_offsets(pid: int | str) -> dict[str, int]:

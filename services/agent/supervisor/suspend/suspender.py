@@ -141,7 +141,7 @@ class Suspender:
                     self.report(NOT_DUMPED, failure)
             else:
                 self._namespace.kill()
-                # The init's death kills CRIU too late: once released, it deletes the dump's links.
+                # Kill CRIU now, or it would resume and delete the links that the image needs.
                 process_tree.send_signal(filter(None, [self.dumper]), signal.SIGKILL)
                 with suppress(SuspendFailed):  # The folder then stays on the host.
                     self._shell.run(ShellStep.REMOVE, check)
@@ -214,7 +214,7 @@ class Suspender:
                     break
             if not namespace.ranks:
                 raise SuspendFailed("it has ended")
-            os.chown(criu.image, 0, 0)
+            os.chown(criu.image, 0, 0)  # The folder was the owner's during the dump.
             account = self._request.account
             made = self._in_thread(lambda _: links.find(criu.image, account), check)
             images.Manifest(namespace.state(), account, made).write(criu.image)
