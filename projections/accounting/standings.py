@@ -153,7 +153,8 @@ def _idle_from(account: BudgetAccount, memory: Millis, until: Millis) -> Millis:
     """The time from which its use and standing stay at 0, or `until` if it holds GPUs."""
     if account.used.rate:
         return until
-    return account.used.since + memory if account.used.total else 0
+    meters = account.used, account.stranded
+    return max((each.since + memory for each in meters if each.total), default=0)
 
 
 def _sample(pool: str, account: BudgetAccount, time: Millis) -> StandingSample:

@@ -374,6 +374,8 @@ def _update_cap_reservation(cluster: Cluster, victim: Job) -> None:
         if victim.run is None:
             left = tuple(id for id in job.reserved.cap_victims if id != victim.id)
             job.reserved.cap_victims = left
+            if not left:
+                del cluster.awaiting_caps[job.id]
 
 
 def _forget_old_jobs(cluster: Cluster) -> None:

@@ -180,8 +180,8 @@ class Preempted(DecisionCause, frozen=True):
     def __str__(self) -> str:
         if self.for_job is None:
             return f"preempted because {self.ground}"
-        since = f", as promised {format_wait(self.reserved_for)} ago" if self.reserved_for else ""
-        return f"preempted for job {self.for_job}{since}: {self.ground}"
+        since = f" (promised {format_wait(self.reserved_for)} ago)" if self.reserved_for else ""
+        return f"preempted for job {self.for_job}: {self.ground}{since}"
 
 
 # Why a reservation ends without a start.

@@ -43,7 +43,7 @@ def parse_flags():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks.policy", description=__doc__)
     add = parser.add_argument
     add("--case", nargs="+", choices=CASES, help="default: all, or none with --folder")
-    add("--seeds", nargs="+", type=int, default=[1, 2, 3], metavar="SEED")
+    add("--seeds", nargs="+", type=int, default=[1, 2, 3, 4, 5, 6], metavar="SEED")
     add("--folder", nargs="+", type=Path, default=[], help="with cluster.toml and trace.csv")
     add("--hosts", type=int, default=Lab().hosts)
     add("--days", type=int, default=Lab().days, help="of which the first 7 are the warm-up")

@@ -36,7 +36,7 @@ def test_a_decision_is_one_flat_object():
         **{"type": "reserve", "step": 7, "index": 2, "time": 1.5},
         **{"job": 3, "members": (), "start_by": 60.25, "reason": "next in line"},
         "why": {"type": "text", "text": "next in line"},
-        "victims": (),
+        **{"victims": (), "cap_victims": (), "grounds": ()},
     }
 
 

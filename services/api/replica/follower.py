@@ -92,7 +92,7 @@ class Follower:
                 self._ended_runs[summary.job, summary.run] = summary
         while len(self._ended_runs) > ENDED_RUNS_KEPT:
             self._ended_runs.popitem(last=False)
-        for host in self.replica.assignments.changed_hosts:
+        for host in sorted(self.replica.assignments.changed_hosts):
             self.notifier.notify(host)
         for decision in step.decisions():
             if isinstance(decision, d.AboutJob):

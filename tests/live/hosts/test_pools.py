@@ -75,7 +75,7 @@ def test_pools(cluster):
     keys = "gpus", "gpus_held", "jobs_running", "jobs_queued"
     figures = {name: tuple(pool[key] for key in keys) for name, pool in pools.items()}
     assert figures == {"cpu": (0, 0, 1, 0), "new": (6, 0.25, 1, 1), "old": (2, 2, 1, 0)}
-    assert row(cluster.tenure("pools").stdout, "cpu") == "cpu 1/1 0/0 4/10 1 0"
+    assert row(cluster.tenure("pools").stdout, "cpu") == "cpu 1/1 0/0 4/10 1 0 8h 5m"
 
 
 def test_budgets_are_summed_over_the_pools_or_of_one(cluster):

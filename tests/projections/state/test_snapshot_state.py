@@ -11,11 +11,12 @@ from tenure.projections.state.snapshot_state import SnapshotState, cluster_from,
 from tenure.projections.state.transitions import apply_step
 from tenure.services.policy.core import decide
 from tests.support.policy.random_lab import random_steps
+from tests.support.policy.scenario import ScenarioPlayer
 from tests.support.policy.varied_lab import any_lab
 
 # A snapshot need not restore these caches.
 CACHES = {"FairShareLedger._user_order", "Pool._statuses", "Pool.cache"}
-CACHES |= {"HostsByCount._from"}
+CACHES |= {"HostsByCount._from", "CapsInForce.first_in_line"}
 CACHES |= {"HostsByCount._counts"}  # the inverse of `_hosts`, with leftover zeros
 # Here the order of insertion means something. In other dicts it is an accident.
 ORDERED = {"Cluster.hosts", "Cluster.jobs", "Cluster.live", "Cluster.leaves"}
@@ -91,7 +92,17 @@ def test_a_snapshot_misses_no_state():
     assert {field for field in plain | values.keys() if len(values[field]) < 2} == {
         "Cluster.ports",  # counts that are all 1
         "Gates.due",  # left over only by a full step
+        "Stranding.unsettled",  # emptied by each decision
+        "Cluster.awaiting_caps",  # rare in these labs, so the next test has it
     }
+
+
+def test_a_snapshot_keeps_a_reservation_under_a_cap():
+    player = ScenarioPlayer()
+    player.play("hosts 2x8; budgets a=1 a/x=1 a/y=1; budget a max_gpus=4")
+    player.play("0:00  submit 1 budget=a/x gpus=4")
+    player.play("0:30  submit 2 budget=a/y gpus=2")
+    assert player.cluster.awaiting_caps and missed_by_a_snapshot(player.cluster) == []
 
 
 def is_empty(part, field):
