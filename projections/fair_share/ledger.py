@@ -139,7 +139,7 @@ class FairShareLedger:
         self.accounts = {ROOT: BudgetAccount(ROOT, None, self.window)}
         self.users: dict[UserKey, Meter] = {}
         self.debug_lane: dict[UserKey, Meter] = {}  # by (ROOT, user), and by (budget, "")
-        self.starved: dict[UserKey, Meter] = {}  # the runs of starved jobs, by (budget, "")
+        self.starved_or_wide: Meters = {}  # the runs of such jobs, by (budget, "")
         self._user_order = _UserOrder(self.users, 0)
         self.configure(budgets, window, 0)
 
@@ -149,7 +149,7 @@ class FairShareLedger:
         now: Millis,
         change: Parts,
         is_debug: bool = False,
-        was_starved: bool = False,
+        is_starved_or_wide: bool = False,
     ) -> None:
         """From now on the user holds `change` more, which may be negative."""
         if key not in self.users:
@@ -162,8 +162,8 @@ class FairShareLedger:
                 if whose not in self.debug_lane:
                     self.debug_lane[whose] = Meter(self.window)
                 self.debug_lane[whose].add(now, change)
-        if was_starved:
-            self.starved.setdefault((key[0], ""), Meter(self.window)).add(now, change)
+        if is_starved_or_wide:
+            self.starved_or_wide.setdefault((key[0], ""), Meter(self.window)).add(now, change)
         for account in self.payers(key):
             account.used.add(now, change)
 
@@ -231,8 +231,8 @@ class FairShareLedger:
         self._remake_meters(lambda old: {(new_name(b), user): old[b, user] for b, user in old})
 
     def _remake_meters(self, remake: Callable[[Meters], Meters]) -> None:
-        every = self.users, self.debug_lane, self.starved
-        self.users, self.debug_lane, self.starved = map(remake, every)
+        every = self.users, self.debug_lane, self.starved_or_wide
+        self.users, self.debug_lane, self.starved_or_wide = map(remake, every)
 
     def _set_window(self, window: Millis, now: Millis) -> None:
         self.window = window

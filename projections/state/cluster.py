@@ -84,7 +84,7 @@ class Cluster:
 
     def charge(self, job: Job, change: Parts) -> None:
         ledger = self.pool_of(job).ledger
-        ledger.charge(job.user_key, self.time, change, job.debug, job.running.was_starved)
+        ledger.charge(job.user_key, self.time, change, job.debug, job.running.is_starved_or_wide)
         if self.caps.meters and job.min_runtime and job.request.gpus:
             self.caps.charge(job.budget, self.time, change)
 

@@ -27,7 +27,7 @@ class LedgerState(Frozen, frozen=True):
     accounts: dict[str, tuple[Meter, Meter, Meter, Meter, Meter]]
     users: list[tuple[UserKey, Meter]]
     debug_lane: list[tuple[UserKey, Meter]]
-    starved: list[tuple[UserKey, Meter]]
+    starved_or_wide: list[tuple[UserKey, Meter]]
 
 
 class SnapshotState(Frozen, frozen=True):
@@ -94,7 +94,7 @@ def _ledger_state(ledger: FairShareLedger) -> LedgerState:
         name: (each.used, each.stranded, each.due, each.inherited, each.inherited_due)
         for name, each in ledger.accounts.items()
     }
-    by_user = ledger.users, ledger.debug_lane, ledger.starved
+    by_user = ledger.users, ledger.debug_lane, ledger.starved_or_wide
     return LedgerState(meters, *(list(each.items()) for each in by_user))
 
 
@@ -103,7 +103,7 @@ def _restore_meters(ledger: FairShareLedger, state: LedgerState) -> None:
         each = ledger.accounts[name]
         each.used, each.stranded, each.due, each.inherited, each.inherited_due = meters
     ledger.users, ledger.debug_lane = dict(state.users), dict(state.debug_lane)
-    ledger.starved = dict(state.starved)
+    ledger.starved_or_wide = dict(state.starved_or_wide)
 
 
 # An array's tasks share one request in memory, and wherever jobs are stored. Written out for each

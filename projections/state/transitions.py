@@ -136,7 +136,7 @@ def _place(cluster: Cluster, place: d.Place) -> None:
     job.run.lease_term, job.run.rendezvous = place.lease_term, place.rendezvous
     job.run.lost_on, job.run.fence_delay = place.lost_on, place.fence_delay
     job.run.dump_time, job.run.always_suspends = place.dump_time, place.always_suspends
-    job.run.image, job.run.was_starved = place.image, place.was_starved
+    job.run.image, job.run.is_starved_or_wide = place.image, place.is_starved_or_wide
     _set_image(cluster, job, None)
     _settle_pool_and_parts(cluster, job, place.members)
     _occupy(cluster, job)

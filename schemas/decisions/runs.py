@@ -29,7 +29,8 @@ class Place(Explained, frozen=True):
     dump_time: Millis = 0
     always_suspends: bool = False  # even if the run turns out to use a `CheckpointTimer`
     image: SuspendedImage | None = None  # to restore, in place of starting the command
-    was_starved: bool = False  # It had waited so long that it could preempt any smaller run.
+    # Such runs use up the share within which a budget's starved jobs may preempt.
+    is_starved_or_wide: bool = False
 
 
 class Extend(Explained, frozen=True):

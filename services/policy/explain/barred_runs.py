@@ -51,6 +51,6 @@ def _because(eligibility: Eligibility, bar: Bar, run: Job) -> str:
             if run.parts >= job.parts:
                 return words
             if eligibility.is_starved:
-                return f"{words}. The jobs of {job.budget} that waited as long have had its share"
+                return f"{words}. The starved and wide jobs of {job.budget} have had its share"
             starved = format_duration(policy.scaled(tuning.STARVED_AFTER))
             return f"{words}, or the job must have waited {starved} more than it has run"

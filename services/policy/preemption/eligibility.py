@@ -116,13 +116,13 @@ class Eligibility:
 
     @cached_property
     def _has_share_for_starved(self) -> bool:
-        """Whether its budget's starved jobs stay within its share, now and over the window."""
+        """Whether its budget's starved and wide jobs keep to its share, now and in the window."""
         job, snapshot, held, used = self.job, self.snapshot, 0, 0
         for pool in self.shares.pools:
             own = (each for each in pool.reserved.values() if each.budget == job.budget)
             others = (each for each in own if each is not job)
             held += sum(each.parts for each in others if is_starved(snapshot.of(pool), each))
-            if meter := pool.ledger.starved.get((job.budget, "")):
+            if meter := pool.ledger.starved_or_wide.get((job.budget, "")):
                 held, used = held + meter.rate, used + meter.in_window(snapshot.now)
         due = self.shares.gpus_due(job.budget)
         return (

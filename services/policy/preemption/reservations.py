@@ -187,6 +187,7 @@ def _place(
     cluster, request = plan.cluster, job.request
     if job.image and len(members) > 1:
         plan.make(d.DropImage(job.id, job.work_in_image, c.NoHostCanRestore()))
+    is_wide = job.size > snapshot.account_of(job).gpus_due
     place = Place(
         job=job.id,
         run=job.runs + 1,
@@ -201,7 +202,7 @@ def _place(
         dump_time=_dump_time(snapshot, job, members),
         always_suspends=request.suspend is Suspend.ALWAYS,
         image=job.image,
-        was_starved=bool(job.min_runtime) and is_starved(snapshot, job),
+        is_starved_or_wide=bool(job.min_runtime) and (is_wide or is_starved(snapshot, job)),
     )
     plan.make(place)
     if any(member.host in cluster.unhealthy_or_draining for member in members):

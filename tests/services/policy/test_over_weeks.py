@@ -203,4 +203,6 @@ def test_stranding_gpus_takes_nothing_from_an_honest_team(gpus, needs, honest_gp
 def test_gangs_as_wide_as_the_cluster_take_little_from_an_honest_team():
     trace = jobs(60, "sly", 32, 12, min_runtime=8, patience=3 * WEEK)
     trace += jobs(160, "honest", 8, 12, min_runtime=2, patience=3 * WEEK)
-    assert part_of(play(4, {"sly": 1, "honest": 1}, trace), WEEK, 3 * WEEK, budget="honest") > 0.44
+    played = play(4, {"sly": 1, "honest": 1}, trace)
+    assert part_of(played, 24, WEEK, budget="honest") > 0.45
+    assert part_of(played, WEEK, 3 * WEEK, budget="honest") > 0.45
