@@ -140,7 +140,7 @@ async def test_a_run_goes_on_through_three_suspensions_with_its_output_unbroken(
         assert (exit.ending, exit.exit_code, exit.detail) == (Ending.STOPPED, None, "")
         assert (exit.image.run, exit.was_restored) == (run, run > 1)
         assert exit.image.host_kind == rig.assignment.joined.suspend_kind
-        assert not [each for each in processes_in(rig.work.parent) if each.cwd() == str(rig.work)]
+        assert str(rig.work) not in [each.info["cwd"] for each in processes_in(rig.work.parent)]
         assert len(rig.images) == 1
         assert rig.images[0].parent.stat().st_mode & 0o077 == 0
         output += rig.next_run(exit)

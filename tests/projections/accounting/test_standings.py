@@ -154,7 +154,9 @@ async def test_each_hour_shows_what_the_api_said_then_in_each_pool_and_in_all(
         for budget in (await Reporter(either_database, query).report({})).series.budgets:
             hours = range(since + HOUR, steps[-1].time, HOUR)
             keys = ((pool, budget.name, hour) for hour in hours)
-            shown.update(zip(keys, budget.standing, strict=False))
+            # A report has no standing for an hour in which nothing was due.
+            hourly = zip(keys, budget.standing, budget.share, strict=False)
+            shown.update((key, standing) for key, standing, share in hourly if share)
     used = {key: standing for key, standing in said.items() if standing and key in shown}
     assert len({pool for pool, _, _ in used}) > 2 and len(used) > 100
     assert {key: shown[key] for key in used} == pytest.approx(used, abs=1e-4)

@@ -37,9 +37,12 @@ def python(code):
 
 
 def processes_in(folder):
-    """Finds jobs by their working folder, and launchers and supervisors by their log file."""
+    """Finds jobs by their working folder, and launchers and supervisors by their log file.
+
+    Each has its name and folder in `info`, since it may be gone before a test could ask it.
+    """
     found = []
-    for process in psutil.process_iter():
+    for process in psutil.process_iter(["name", "cwd"]):
         with suppress(psutil.Error, OSError):
             places = process.cwd(), os.readlink(f"/proc/{process.pid}/fd/2")  # noqa: PTH115
             if process.pid != os.getpid() and any(p.startswith(f"{folder}/") for p in places):

@@ -249,7 +249,8 @@ async def test_a_job_whose_program_hangs_on_its_disk_can_be_stopped(rig):
 async def test_no_process_is_left_once_the_agent_and_its_last_run_are_gone(rig, tmp_path):
     await rig.pids(rig.place("echo pid $$; until [ -e go ]; do sleep 0.02; done"))
     await rig.stop()
-    assert {"tenure-launcher", "tenure-run"} < {each.name() for each in processes_in(tmp_path)}
+    names = {each.info["name"] for each in processes_in(tmp_path)}
+    assert {"tenure-launcher", "tenure-run"} < names
     (rig.work / "go").touch()
     await until(lambda: not processes_in(tmp_path))
 
