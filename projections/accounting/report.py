@@ -97,10 +97,7 @@ class ReportBuilder:
 
         def if_due(values: Iterable[float | None]) -> list[float | None]:
             pairs = zip(values, dues, strict=True)
-            return [
-                value and round(value, RATIO_DIGITS) if due or value else None
-                for value, due in pairs
-            ]
+            return [value and round(value, RATIO_DIGITS) if due else None for value, due in pairs]
 
         dues = [_due(self._pools, name, *each) for each in intervals]
         samples.sort(key=lambda sample: sample.time)
