@@ -11,10 +11,8 @@ class CapsInForce:
     def __init__(self) -> None:
         self.by_budget: dict[str, Caps] = {}
         self.meters: dict[str, Meter] = {}
-        self.first_in_line: tuple[object, dict[str, int]] = (
-            None,
-            {},
-        )  # the policy's cache, and its key
+        # A cache for `policy.caps.first_in_line`: when it was worked out, and its answer.
+        self.first_in_line: tuple[object, dict[str, int]] = None, {}
 
     def over(self, budget: str) -> list[tuple[str, Caps]]:
         """The caps that bind a budget: its own, and those above it."""

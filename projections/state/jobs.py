@@ -64,7 +64,7 @@ class Reservation(msgspec.Struct, gc=False):
     made: Millis
     start_by: Millis
     victims: tuple[int, ...] = ()  # as `Reserve` names them, while they run
-    cap_victims: tuple[int, ...] = ()  # the same
+    cap_victims: tuple[int, ...] = ()  # that must go for room under a cap, while they run
     grounds: dict[int, PreemptionGround] = {}  # by victim
 
 

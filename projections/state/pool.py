@@ -260,7 +260,7 @@ class Pool:
         self.spare.update(slots, slots.spare_shared_left)
         if self.unit is _CPU:
             for job in slots.taken_by:
-                self.twin._statuses.pop(job.id, None)
+                self.twin.forget_status(job)
         elif slots.has_amounts or slots.twin.taken_by:
             self._note_who_takes(slots)
 

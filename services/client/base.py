@@ -2,6 +2,7 @@
 
 import math
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
 from typing import Self, TypeVar
@@ -70,7 +71,7 @@ def log_warning(message: str) -> None:
     logging.getLogger("tenure").warning("%s", message)
 
 
-class BaseClient:
+class BaseClient(ABC):
     """A subclass supplies the transport, and the classes in `calls/` add the calls."""
 
     _transport: Transport
@@ -88,8 +89,9 @@ class BaseClient:
         self._step = 0  # The latest step seen. Sending it lets any API show this client's writes.
         self._open_transport()
 
+    @abstractmethod
     def _open_transport(self) -> None:
-        raise NotImplementedError
+        """Set up whatever sends this client's requests."""
 
     async def _ask(
         self, asked: Request, result: type[T], *, retry_for: float | None = None, once: bool = False

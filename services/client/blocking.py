@@ -31,7 +31,7 @@ class Blocking:
 
     def __init_subclass__(cls) -> None:
         for name in dir(cls):
-            if callable(method := getattr(cls, name)) and method in _BLOCKING_FORMS:
+            if callable(method := getattr(cls, name, None)) and method in _BLOCKING_FORMS:
                 setattr(cls, name, _BLOCKING_FORMS[method])
 
 

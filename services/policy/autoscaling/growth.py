@@ -97,7 +97,7 @@ def _is_capped(plan: Plan, job: Job, counted_in: dict[int, _Prospective]) -> boo
         return True
     # One job at a time may count on preempting for room under its cap, once it has a host.
     snapshot = plan.snapshot_of(plan.cluster.pool_of(job))
-    return cap_victims.by_test(snapshot, job, with_protected=False) is None
+    return cap_victims.by_eligibility(snapshot, job, with_protected=False) is None
 
 
 def _provide_for(plan: Plan, vacancies: Vacancies, job: Job) -> bool:

@@ -74,11 +74,8 @@ class Explainer:
         if isinstance(terms, Refuse):
             raise BadInput(terms.reason)
         job, opening = admitted(terms, self._now), "the job would ask for"
-        if (
-            wait := "it would be held"
-            if request.hold
-            else describe_awaited(self._cluster, request.after)
-        ):
+        awaited = describe_awaited(self._cluster, request.after)
+        if wait := "it would be held" if request.hold else awaited:
             return Why(f"{opening} {_asked(job)}: {wait}.")
         return self.why_waiting(job, opening)
 

@@ -28,7 +28,7 @@ from tenure.services.policy.preemption.eligibility import (
 from tenure.services.policy.preemption.moves import Moves
 
 RunsOf = Callable[[str], Runs]  # those runs of a budget that are to be considered
-Cause = Callable[[Job], c.PreemptionGround | None]
+GroundOf = Callable[[Job], c.PreemptionGround | None]
 
 
 class Candidates:
@@ -63,7 +63,7 @@ class Candidates:
     def find_under_caps(self, job: Job) -> Placement | None:
         """For a job that needs room under a cap on GPUs. It prefers those victims' GPUs."""
         may_wait = self.may_reserve(job)
-        if (victims := cap_victims.by_test(self.snapshot, job, may_wait)) is None:
+        if (victims := cap_victims.by_eligibility(self.snapshot, job, may_wait)) is None:
             return None
         runs = self._in_this_pool(victims)
         found = Search(self.snapshot, job).preempting(runs)
@@ -141,7 +141,7 @@ class Candidates:
             or not is_spared(self.snapshot.of(self.snapshot.pool.twin), run.job)
         }
 
-    def _with_grounds(self, placement: Placement, cause: Cause) -> Placement:
+    def _with_grounds(self, placement: Placement, cause: GroundOf) -> Placement:
         runs = self.snapshot.in_way_of(placement.members, placement.victims)
         causes = ((run.id, cause(run)) for run in runs if not run.yields)
         return replace(placement, grounds={id: each for id, each in causes if each})

@@ -24,7 +24,7 @@ from tenure.services.policy.preemption.eligibility import Eligibility, is_open_t
 Victims = dict[int, c.UnderCap | None]
 
 
-def by_test(snapshot: PoolSnapshot, job: Job, with_protected: bool) -> Victims | None:
+def by_eligibility(snapshot: PoolSnapshot, job: Job, with_protected: bool) -> Victims | None:
     eligibility_under = cache(lambda budget: Eligibility(snapshot, job, budget))
 
     def ground(budget: str, run: Job) -> c.UnderCap | None:
@@ -45,6 +45,7 @@ def for_debug_job(snapshot: PoolSnapshot, job: Job) -> Victims | None:
 
 
 def among(snapshot: PoolSnapshot, job: Job, allowed: Collection[int]) -> Victims | None:
+    """It chooses only from runs that the job is already allowed to preempt."""
     return _cheapest(snapshot, job, lambda budget, run: None, allowed)
 
 

@@ -24,7 +24,7 @@ class Moves:
 
     def __init__(self, snapshot: PoolSnapshot, with_protected: bool = False) -> None:
         self.snapshot = snapshot
-        self._latest = NEVER if with_protected else snapshot.now  # end of a victim's protection
+        self._latest = NEVER if with_protected else snapshot.now  # when protections must end
 
     def find(self, job: Job, eligible: Runs) -> Placement | None:
         """A placement whose victims are `eligible`, or else all have room to go to.

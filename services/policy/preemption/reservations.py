@@ -165,12 +165,9 @@ def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement
 def _reserve_again(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
     """A fault has made the job miss its promised start."""
     pool, victims = snapshot.pool, victims_with_grounds(snapshot, job)
-    in_way: Iterable[Job] = (
-        run
-        for slots, reserved in pool.allocations(job, job.reserved.members)
-        for run in slots.runs_in_way_of(reserved)
-    )
-    in_way = (*in_way, *map(plan.cluster.jobs.__getitem__, job.reserved.cap_victims))
+    in_way = [plan.cluster.jobs[id] for id in job.reserved.cap_victims]
+    for slots, reserved in pool.allocations(job, job.reserved.members):
+        in_way += slots.runs_in_way_of(reserved)
     overdue = filter(snapshot.is_overdue, in_way)
     why: c.ReservationObstacle = c.SchedulerLate()
     if stuck := min(overdue, key=lambda run: run.id, default=None):
