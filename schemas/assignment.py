@@ -12,8 +12,9 @@ from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Condition, HostSpec
-from tenure.schemas.jobs import Command, Rendezvous, SuspendedImage
+from tenure.schemas.jobs import Command, Milestones, Rendezvous, SuspendedImage
 from tenure.schemas.quiet import Quiet
+from tenure.schemas.roles import RolePart
 from tenure.schemas.units import WHOLE, MiB, Millis, Parts
 
 ImageId = tuple[int, int]  # the job, and the run that was dumped
@@ -59,6 +60,8 @@ class AssignedRun(Frozen, frozen=True):
     left: tuple[str, ...] = ()  # the hosts of the gang on which it has ended
     is_extended: bool = False  # If so, `extended_limit` replaces the time limit of its `Launch`.
     extended_limit: Millis | None = None
+    roles: tuple[RolePart, ...] = ()
+    milestones: Milestones = Milestones()  # this host's report, as the scheduler has it
 
 
 class LostRun(Frozen, frozen=True):

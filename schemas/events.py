@@ -4,7 +4,7 @@ from tenure.schemas.config.changes import BudgetChange, Person
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.frozen import Tagged
 from tenure.schemas.hosts import Condition, HostSpec
-from tenure.schemas.jobs import Ending, JobRequest, SuspendedImage
+from tenure.schemas.jobs import After, Ending, JobRequest, Milestones, SuspendedImage
 from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import Millis
 from tenure.schemas.usage import PastUse, Pulse, UsageSampled
@@ -58,6 +58,19 @@ class ChangeRequested(Tagged, frozen=True):
     job: int
     request: JobRequest
     by: str
+
+
+class WaitChangeRequested(Tagged, frozen=True):
+    """Someone changes what a job waits for. `job` is an array's id, or a job that is in no array.
+
+    These replace its dependencies, its time to begin, and its array's limit.
+    """
+
+    job: int
+    by: str
+    after: tuple[After, ...] = ()
+    begin: Millis | None = None
+    array_limit: int = 0
 
 
 class ConfigChanged(Tagged, frozen=True):
@@ -232,6 +245,15 @@ class RunQuiet(Tagged, frozen=True):
     quiet: Quiet
 
 
+class MilestonesReached(Tagged, frozen=True):
+    """One host's part of a run has reached more than the scheduler knows of."""
+
+    job: int
+    run: int
+    host: str
+    milestones: Milestones
+
+
 class GpusBusy(Tagged, frozen=True):
     """These GPUs of a host, and no others, are busy outside any run."""
 
@@ -264,11 +286,11 @@ class Heartbeat(Tagged, frozen=True):
 API_HEARTBEAT = Heartbeat("(api)")  # No host can have this name.
 
 JobControl = CancelRequested | HoldRequested | ReleaseRequested | RequeueRequested | ChangeRequested
-JobEvent = JobSubmitted | JobControl
+JobEvent = JobSubmitted | JobControl | WaitChangeRequested
 ConfigEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
 HostControl = DrainRequested | UndrainRequested | MaintenanceRequested | RemovalRequested
 AdminEvent = ConfigEvent | HostControl | UsageSeeded
-RunReport = RunExited | RunIdle | RunQuiet
+RunReport = RunExited | RunIdle | RunQuiet | MilestonesReached
 AgentReport = RunReport | HostChecked | RepairEnded | GpusBusy | ReclaimNoticed
 HostEvent = HostJoined | HostSilent | AgentReport | CallEnded | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable

@@ -1,9 +1,12 @@
 """What a job asks for, where it runs, and the states of jobs and runs."""
 
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 
+from tenure.schemas.endpoints import Endpoint, NamedPort
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.needs import Needs
+from tenure.schemas.roles import JobRole, RoleCommand, RoleHosts, RolePart
 from tenure.schemas.units import WHOLE, MiB, Millis, Parts
 
 
@@ -40,11 +43,12 @@ class Array(Frozen, frozen=True):
 
 
 class Awaited(StrEnum):
-    """How a job must end. An array has succeeded if all its tasks have."""
+    """How a job must end, or that it must start. An array has done so if all its tasks have."""
 
     OK = "ok"
     ANY = "any"
     NOT_OK = "not_ok"
+    START = "start"  # or end without having started
 
 
 class After(Frozen, frozen=True):
@@ -85,6 +89,8 @@ class Command(Frozen, frozen=True):
     slurm: str = ""
     umask: int | None = None
     stall_timeout: Millis | None = None
+    roles: tuple[RoleCommand, ...] = ()
+    endpoints: tuple[NamedPort, ...] = ()
 
 
 class Suspend(StrEnum):
@@ -135,6 +141,14 @@ class JobRequest(Frozen, frozen=True):
     comment: str = ""
     suspend: Suspend = Suspend.AUTO
     saves_work: bool = False
+    roles: tuple[JobRole, ...] = ()  # With these, `gpus` is their sum.
+    begin: Millis | None = None
+    max_failures: int = 0
+
+    @property
+    def has_gate(self) -> bool:
+        """Whether it is kept out of the queue until the scheduler lets it in."""
+        return bool(self.array or self.after or self.begin)
 
     @property
     def size(self) -> int:
@@ -145,7 +159,8 @@ class JobRequest(Frozen, frozen=True):
 class Member(Frozen, frozen=True):
     """One host's part of a run: the indices of its GPUs or, for a job with none, of its CPUs.
 
-    It has `gpu_part` thousandths of each GPU. `devices` are indices into the host's devices.
+    It has `gpu_part` thousandths of each GPU. `devices` are indices into the host's devices. With
+    `roles`, each amount is the sum of theirs, so it may have both GPUs and CPUs.
     """
 
     host: str
@@ -155,11 +170,37 @@ class Member(Frozen, frozen=True):
     millicpus: Parts = 0
     memory_mib: MiB = 0
     devices: tuple[int, ...] = ()
+    roles: tuple[RolePart, ...] = ()
+
+    @classmethod
+    def of_roles(cls, host: str, roles: Sequence[RolePart]) -> "Member":
+        return cls(
+            host=host,
+            gpus=tuple(sorted(index for each in roles for index in each.gpus)),
+            cpus=tuple(sorted(index for each in roles for index in each.cpus)),
+            millicpus=sum(each.millicpus for each in roles),
+            memory_mib=sum(each.memory_mib for each in roles),
+            devices=tuple(index for each in roles for index in each.devices),
+            roles=tuple(roles),
+        )
 
     @property
     def parts(self) -> Parts:
         """What it is charged for, in thousandths of a GPU or of a CPU."""
         return len(self.gpus or self.cpus) * self.gpu_part
+
+    def as_role(self, name: str) -> RolePart:
+        return RolePart(name, self.gpus, self.cpus, self.millicpus, self.memory_mib, self.devices)
+
+
+def parts_of_run(members: Sequence[Member]) -> Parts:
+    """The thousandths of GPUs that they have or, if none has a GPU, of CPUs."""
+    with_gpus = [member for member in members if member.gpus]
+    return sum([member.parts for member in with_gpus or members])
+
+
+def hosts_of_role(members: Iterable[Member], role: str) -> tuple[str, ...]:
+    return tuple(m.host for m in members if any(each.role == role for each in m.roles))
 
 
 class Rendezvous(Frozen, frozen=True):
@@ -167,6 +208,19 @@ class Rendezvous(Frozen, frozen=True):
 
     address: str
     port: int
+    roles: tuple[RoleHosts, ...] = ()
+    endpoints: tuple[Endpoint, ...] = ()
+
+    @property
+    def ports(self) -> set[int]:
+        return {self.port, *(r.port for r in self.roles), *(e.port for e in self.endpoints)}
+
+
+class Milestones(Frozen, frozen=True):
+    """What one host's part of a run has reached while it goes on. Nothing here is taken back."""
+
+    listening: tuple[str, ...] = ()  # the endpoints that take connections
+    leader_succeeded: bool = False  # The leader has exited with 0 here, and other roles still run.
 
 
 class JobState(StrEnum):

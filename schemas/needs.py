@@ -30,7 +30,7 @@ class Needs(Frozen, frozen=True, cache_hash=True):
 
     `gpu_part` is in thousandths. `hosts` spreads the GPUs evenly over exactly that many. A selector
     in `labels` is `key`, `key=a|b` or `key!=a|b`. All hosts of a gang have the same value of the
-    label `within`.
+    label `within`. An `exclusive` job has all of each host, and admission rounds its size up to that.
     """
 
     gpu_part: Parts = WHOLE
@@ -44,6 +44,7 @@ class Needs(Frozen, frozen=True, cache_hash=True):
     within: str = ""
     host_packing: Packing | None = None
     gpu_packing: Packing | None = None
+    exclusive: bool = False
 
     @property
     def shares_gpus(self) -> bool:
@@ -58,7 +59,8 @@ class Needs(Frozen, frozen=True, cache_hash=True):
     @property
     def has_amounts(self) -> bool:
         """If not, all that it needs comes with its GPUs, so placement counts only those."""
-        return bool(self.millicpus or self.memory_mib or self.devices) or self.shares_gpus
+        is_named = self.millicpus or self.memory_mib or self.devices
+        return bool(is_named) or self.shares_gpus or self.exclusive
 
 
 def label_value(labels: tuple[str, ...], key: str) -> str | None:
@@ -98,6 +100,8 @@ def need_faults(needs: Needs, gpus: int) -> Iterator[str]:
         yield f"a part of a GPU is from 0.001 to 1, not {needs.gpu_part / WHOLE:g}."
     if needs.gpu_part < WHOLE and needs.gpu_memory_mib:
         yield "it asks for a part of a GPU, and for GPU memory too. Give one of them."
+    if needs.shares_gpus and needs.exclusive:
+        yield "it asks for a part of a GPU, and for whole hosts too. Give one of them."
     if not gpus and (needs.shares_gpus or needs.gpu_models):
         yield "it describes its GPUs, and asks for none. Give their number."
     if needs.millicpus > MAX_CPUS_PER_HOST * WHOLE:

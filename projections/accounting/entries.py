@@ -20,7 +20,7 @@ from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.decisions import Condemn, DropImage, Undrain
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Cause
-from tenure.schemas.jobs import Outcome
+from tenure.schemas.jobs import Outcome, parts_of_run
 from tenure.schemas.steps import Step
 from tenure.schemas.units import DAY, WHOLE, Millis, Parts
 
@@ -249,7 +249,7 @@ def _add_ended_run(change: DemandChange, run: RunSummary) -> None:
     change.preemptions += run.outcome is Outcome.PREEMPTED
     change.declared += protection.declared
     change.used += protection.used
-    change.lost += sum(member.parts for member in run.members) * run.work_lost // WHOLE
+    change.lost += parts_of_run(run.members) * run.work_lost // WHOLE
 
 
 def _first_wait_of(job: Job, step: Step) -> FirstWait | None:

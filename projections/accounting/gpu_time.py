@@ -12,7 +12,7 @@ from typing import NamedTuple
 from msgspec.structs import astuple, replace
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.jobs import Member
+from tenure.schemas.jobs import Member, parts_of_run
 from tenure.schemas.units import DAY, HOUR, WHOLE, Millis
 
 
@@ -138,5 +138,5 @@ class Protection(NamedTuple):
 
 
 def protection_of(members: tuple[Member, ...], min_runtime: Millis, lasted: Millis) -> Protection:
-    parts = sum(member.parts for member in members)
+    parts = parts_of_run(members)
     return Protection(parts * min_runtime // WHOLE, parts * min(lasted, min_runtime) // WHOLE)

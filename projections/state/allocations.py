@@ -2,10 +2,13 @@
 
 from collections.abc import Container, Iterable
 
+from msgspec.structs import replace
+
 from tenure.projections.state.jobs import Job
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import CpusAndMemory
 from tenure.schemas.jobs import Member
+from tenure.schemas.needs import Needs
 from tenure.schemas.units import WHOLE
 
 Mask = int  # bit i stands for slot i
@@ -27,6 +30,17 @@ class Allocation(Frozen, frozen=True):
     @property
     def is_shared(self) -> bool:
         return self.member.gpu_part < WHOLE
+
+    @property
+    def needs(self) -> Needs:
+        """What its job asked of this host. Several roles count as one that has all their amounts."""
+        request, member = self.job.request, self.member
+        if not member.roles:
+            return request.needs
+        names = [each.role for each in member.roles]
+        here = [role.needs_in(request.needs) for role in request.roles if role.name in names]
+        strictest = max(here, key=lambda needs: needs.is_unpackable)
+        return replace(strictest, millicpus=member.millicpus, memory_mib=member.memory_mib)
 
     def clashes_with(self, other: "Allocation") -> bool:
         """Whether they want the same slot, and one of them wants it whole."""

@@ -103,6 +103,8 @@ class Assignments:
                 self._set_run(decision.host, job, quiet=decision.quiet)
                 is_stalled = decision.quiet.stall is not Stall.NONE
                 self._tell_gang(job, "stalled_on", decision.host, is_stalled)
+            case d.NoteMilestones():
+                self._set_run(decision.host, job, milestones=decision.milestones)
             case d.Leave():
                 self._remove_run(decision.host, job)
                 self._tell_gang(job, "left", decision.host, True)
@@ -216,4 +218,5 @@ def _assigned_run(place: d.Place, hosts: tuple[str, ...], rank: int) -> Assigned
         dump_time=place.dump_time,
         always_suspends=place.always_suspends,
         image=place.image,
+        roles=member.roles,
     )

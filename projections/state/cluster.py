@@ -16,7 +16,7 @@ from tenure.schemas.config.cluster import Config
 from tenure.schemas.decisions import Call
 from tenure.schemas.hosts import DEFAULT_POOL, Cause, HostState
 from tenure.schemas.jobs import JobState
-from tenure.schemas.units import Millis, Parts
+from tenure.schemas.units import WHOLE, Millis, Parts
 
 
 class Cluster:
@@ -87,6 +87,10 @@ class Cluster:
         ledger.charge(job.user_key, self.time, change, job.debug, job.running.is_starved_or_wide)
         if self.caps.meters and job.min_runtime and job.request.gpus:
             self.caps.charge(job.budget, self.time, change)
+        if job.request.roles and job.request.gpus:  # Its roles with no GPU count as CPU time.
+            cpus = WHOLE * sum(len(member.cpus) for member in job.running.members)
+            twin = self.pool_of(job).twin
+            twin.ledger.charge(job.user_key, self.time, cpus if change > 0 else -cpus)
 
     def charge_for_stranding(self) -> None:
         for pool in self.pools.values():
@@ -104,11 +108,11 @@ class Cluster:
         return sum(each.used.rate + (each.promised if or_promised else 0) for each in accounts)
 
     def running_on(self, host: str) -> list[Job]:
-        ids = sorted(id for unit in Unit for id in self.slots_of(host, unit).running)
+        ids = sorted({id for unit in Unit for id in self.slots_of(host, unit).running})
         return [self.jobs[id] for id in ids]
 
     def reserved_on(self, host: str) -> list[Job]:
-        ids = sorted(id for unit in Unit for id in self.slots_of(host, unit).reserved)
+        ids = sorted({id for unit in Unit for id in self.slots_of(host, unit).reserved})
         return [self.jobs[id] for id in ids]
 
     def host_state(self, name: str) -> HostState:

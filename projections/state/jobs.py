@@ -12,6 +12,7 @@ from tenure.schemas.jobs import (
     JobRequest,
     JobState,
     Member,
+    Milestones,
     Outcome,
     Rendezvous,
     Suspend,
@@ -19,6 +20,7 @@ from tenure.schemas.jobs import (
 )
 from tenure.schemas.needs import Needs
 from tenure.schemas.quiet import Quiet
+from tenure.schemas.roles import JobRole
 from tenure.schemas.units import MINUTE, WHOLE, Millis, Parts, amount_of
 
 Shape = tuple[int, Needs]  # Jobs of one shape fit in the same places. The int is their width.
@@ -49,6 +51,7 @@ class Run(msgspec.Struct, gc=False):
     always_suspends: bool = False
     image: SuspendedImage | None = None
     quiet_on: dict[str, Quiet] = {}  # the last report of each host that has made one
+    milestones_on: dict[str, Milestones] = {}  # the same
 
     def worked(self, now: Millis) -> Millis:
         """How long it has run, up to the moment when it was told to stop."""
@@ -56,7 +59,8 @@ class Run(msgspec.Struct, gc=False):
 
     @property
     def is_idle(self) -> bool:
-        return all(host in self.idle_on or host in self.left for host in self.hosts)
+        hosts = [member.host for member in self.members if member.gpus] or self.hosts
+        return all(host in self.idle_on or host in self.left for host in hosts)
 
 
 class Reservation(msgspec.Struct, gc=False):
@@ -74,6 +78,7 @@ class Constraints(Needs, frozen=True, cache_hash=True):
     account: str = ""
     avoided_hosts: tuple[str, ...] = ()
     suspend_kind: str = ""  # of the hosts that can restore its image
+    roles: tuple[JobRole, ...] = ()
 
 
 class Job(msgspec.Struct, gc=False):
@@ -91,7 +96,7 @@ class Job(msgspec.Struct, gc=False):
     pools: tuple[str, ...] = (DEFAULT_POOL,)
     pool: str = DEFAULT_POOL  # of its run or reservation, or else the first of `pools`
     has_amounts: bool = False  # a copy of `Needs.has_amounts`, which is slow to work out
-    gate: int | None = None  # if it is in an array, or depends on other jobs
+    gate: int | None = None  # if it is in an array, or waits for other jobs or a time
     gated: bool = False  # It has yet to pass that gate.
     index: int | None = None  # in its array
     debug: bool = False  # It may use the debug lane, until its first run ends.
@@ -169,7 +174,7 @@ class Job(msgspec.Struct, gc=False):
     def should_be_suspended(self) -> bool:
         """A restore may fail and give way to a fresh start, which `--no-requeue` forbids."""
         mode, command = self.request.suspend, self.request.command
-        if command and (command.slurm or command.container):
+        if self.request.roles or (command and (command.slurm or command.container)):
             return False
         is_wanted = mode is Suspend.ALWAYS or (mode is Suspend.AUTO and not self.is_known_to_save)
         return is_wanted and self.request.requeue and self.failed_restores < MAX_FAILED_RESTORES
@@ -220,6 +225,17 @@ class Job(msgspec.Struct, gc=False):
         limit = self.request.time_limit
         return None if limit is None else self.run.start + limit
 
+    def as_role(self, role: JobRole) -> "Job":
+        """A job that is only this role of it, for a search or an explanation. It has no state."""
+        (width, constraints), needs = (
+            role_shape(self.shape, role),
+            role.needs_in(self.request.needs),
+        )
+        request = replace(self.request, gpus=role.gpus, needs=needs, roles=())
+        return replace(
+            self, request=request, width=width, parts=width * WHOLE, constraints=constraints
+        )
+
     def avoid(self, hosts: tuple[str, ...], start: Millis) -> None:
         """Keeps it off these hosts for a while. Its shape changes, so it must not be queued."""
         if hosts or self.avoids_until:
@@ -252,20 +268,34 @@ class Job(msgspec.Struct, gc=False):
         return (now if now > run.protected_until else run.protected_until) + self.stop_time
 
 
-def constraints_of(needs: Needs, account: str) -> Constraints | None:
-    return Constraints(**asdict(needs), account=account) if account else None
+def constraints_of(request: JobRequest, account: str) -> Constraints | None:
+    if not (account or request.roles):
+        return None
+    return Constraints(**asdict(request.needs), account=account, roles=request.roles)
 
 
-def width_of(request: JobRequest) -> int:
+def roles_in(shape: Shape) -> tuple[JobRole, ...]:
+    return shape[1].roles if isinstance(shape[1], Constraints) else ()
+
+
+def role_shape(shape: Shape, role: JobRole) -> tuple[int, Constraints]:
+    of_job = shape[1]
+    assert isinstance(of_job, Constraints)
+    return width_of(role), replace(of_job, **asdict(role.needs_in(of_job)), roles=())
+
+
+def width_of(request: JobRequest | JobRole) -> int:
+    if isinstance(request, JobRequest) and request.roles and not request.gpus:
+        return sum(map(width_of, request.roles))
     needs = request.needs
     return request.gpus or max(1, -(-needs.millicpus // WHOLE)) * max(1, needs.hosts)
 
 
 def admitted(admit: Admit, now: Millis) -> Job:
-    width = width_of(admit.request)
+    request, width = admit.request, width_of(admit.request)
     return Job(
         id=admit.job,
-        request=admit.request,
+        request=request,
         budget=admit.budget,
         min_runtime=admit.min_runtime,
         grace=admit.grace,
@@ -276,7 +306,7 @@ def admitted(admit: Admit, now: Millis) -> Job:
         why=admit.why,
         pools=admit.pools,
         pool=admit.pools[0],
-        has_amounts=admit.request.needs.has_amounts,
+        has_amounts=request.needs.has_amounts or any(r.needs.has_amounts for r in request.roles),
         debug=admit.debug,
-        constraints=constraints_of(admit.request.needs, admit.account),
+        constraints=constraints_of(request, admit.account),
     )

@@ -2,6 +2,9 @@
 
 Each method keeps the indexes true for one change to a job or a host. Apart from the ledger, a pool
 can be rebuilt from the jobs and hosts alone.
+
+A job belongs to the pool of its unit. If it has roles both with and without GPUs, it also has slots
+in that pool's twin, which neither queues it nor counts it among its runs.
 """
 
 from collections.abc import Iterable, Mapping
@@ -54,13 +57,12 @@ class ReservationStatus(Frozen, frozen=True):
 
 
 def _reservation_status(
-    job: Job, hosts: Mapping[str, Slots], jobs: Mapping[int, Job]
+    job: Job, allocations: Iterable[tuple[Slots, Allocation]], jobs: Mapping[int, Job]
 ) -> ReservationStatus:
     numbers, runs, ends = 0, {id: jobs[id] for id in job.reserved.cap_victims}, []
-    for member in job.reserved.members:
-        slots = hosts[member.host]
+    for slots, reserved in allocations:
         numbers |= 1 << slots.number
-        reserved, is_plain = slots.reserved[job.id], not (slots.has_amounts or job.reserved.victims)
+        is_plain = not (slots.has_amounts or job.reserved.victims)
         for running in slots.running.values():
             if running.mask & reserved.mask if is_plain else running.is_in_way_of(reserved):
                 runs[running.job.id] = running.job
@@ -69,7 +71,7 @@ def _reservation_status(
             start_by = other.job.reserved.start_by
             if start_by < job.reserved.start_by and other.clashes_with(reserved):
                 ends.append(start_by + other.job.min_runtime + other.job.grace)
-        if slots.twin.taken_by and slots.is_taken_for(job):
+        if slots.twin.taken_by and slots.is_taken_by(reserved):
             runs |= {id: run.job for id, run in slots.twin.running.items()}
             ends += slots.twin.ends_of_reserved()
     ends += [run.gone_by(0) for run in runs.values()]
@@ -86,6 +88,12 @@ def _reservation_status(
         has_stopping_victims=len(victims) < len(runs),
         backfill_until=min(start_by - LAUNCH_ALLOWANCE, clear_by),
     )
+
+
+def _by_unit(member: Member) -> list[Member]:
+    with_gpus = [each for each in member.roles if each.gpus]
+    without = [each for each in member.roles if not each.gpus]
+    return [Member.of_roles(member.host, roles) for roles in (with_gpus, without) if roles]
 
 
 class Pool:
@@ -112,6 +120,7 @@ class Pool:
         self.idle: dict[int, Job] = {}  # those of `running` that are idle on all their hosts
         self.cache: dict[object, Any] = {}  # results that depend only on `config` and hosts' specs
         self._statuses: dict[int, ReservationStatus] = {}
+        self._reserved_in_twin: dict[int, Job] = {}  # the twin's, that have reserved slots here
         self._jobs = jobs  # the cluster's, since a cap's victims may be in any pool
 
     @property
@@ -166,6 +175,8 @@ class Pool:
         for slots, allocation in self.allocations(job, job.reserved.members):
             # Searches read these in order, which must be the same after a snapshot.
             slots.reserved = dict(sorted((slots.reserved | {job.id: allocation}).items()))
+            if self._pool_of(slots) is not self:
+                self.twin._reserved_in_twin[job.id] = job
             self._reindex(slots)
         for account in self.ledger.payers(job.user_key):
             account.promised += job.parts
@@ -173,9 +184,9 @@ class Pool:
     def unreserve(self, job: Job) -> None:
         del self.reserved[job.id]
         self.stranding.remove_waiting(job.user_key)
+        self.twin._reserved_in_twin.pop(job.id, None)
         self.forget_status(job)
-        for member in job.reserved.members:
-            slots = self.hosts[member.host]
+        for slots in self._slots_of(job, job.reserved.members):
             del slots.reserved[job.id]
             self._reindex(slots)
         for account in self.ledger.payers(job.user_key):
@@ -194,15 +205,14 @@ class Pool:
         self.idle.pop(job.id, None)
         if run.idle_on and run.notice is None and run.is_idle:
             self.idle[job.id] = job
-        for member in run.members:
-            self._reindex(self.hosts[member.host])
+        for slots in self._slots_of(job, run.members):
+            self._reindex(slots)
 
     def release(self, job: Job) -> None:
         self.runs -= 1
         self.remove_run(job)
         self.idle.pop(job.id, None)
-        for member in job.running.members:
-            slots = self.hosts[member.host]
+        for slots in self._slots_of(job, job.running.members):
             del slots.running[job.id]
             for reservation in (each.job.reserved for each in slots.reserved.values()):
                 reservation.victims = tuple(id for id in reservation.victims if id != job.id)
@@ -228,22 +238,46 @@ class Pool:
         """The result is cached until something changes on one of the job's reserved hosts."""
         found = self._statuses.get(job.id)
         if found is None:
-            found = self._statuses[job.id] = _reservation_status(job, self.hosts, self._jobs)
+            own = self._slots_of(job, job.reserved.members)
+            allocations = ((slots, slots.reserved[job.id]) for slots in own)
+            found = self._statuses[job.id] = _reservation_status(job, allocations, self._jobs)
         return found
 
     def forget_status(self, job: Job) -> None:
         self._statuses.pop(job.id, None)
+        self.twin._statuses.pop(job.id, None)
 
     def reservation_statuses(self) -> Iterable[ReservationStatus]:
-        """Those of all reservations, in no order. Do not iterate over them past a decision."""
-        if len(self._statuses) < len(self.reserved):
-            for id in self.reserved.keys() - self._statuses.keys():
-                self.reservation_status(self.reserved[id])
+        """Those of all that have slots here, in no order. Do not iterate past a decision."""
+        if len(self._statuses) < len(self.reserved) + len(self._reserved_in_twin):
+            for jobs in (self.reserved, self._reserved_in_twin):
+                for id in jobs.keys() - self._statuses.keys():
+                    self.reservation_status(jobs[id])
         return self._statuses.values()
 
     def allocations(self, job: Job, members: Iterable[Member]) -> list[tuple[Slots, Allocation]]:
-        allocations = (Allocation(job, mask_of(m.gpus or m.cpus), m) for m in members)
-        return [(self.hosts[each.member.host], each) for each in allocations]
+        """One for each member or, if its roles have both GPUs and CPU slots, one in each unit."""
+        if job.request.roles:
+            members = [each for member in members for each in _by_unit(member)]
+        return [
+            (
+                self.for_gpus(len(m.gpus)).hosts[m.host],
+                Allocation(job, mask_of(m.gpus or m.cpus), m),
+            )
+            for m in members
+        ]
+
+    def for_gpus(self, gpus: int) -> "Pool":
+        """This pool or its twin: the one whose slots a job or a role with so many GPUs uses."""
+        return self if Unit.of(gpus) is self.unit else self.twin
+
+    def _slots_of(self, job: Job, members: Iterable[Member]) -> list[Slots]:
+        if job.request.roles:
+            return [slots for slots, _ in self.allocations(job, members)]
+        return [self.hosts[member.host] for member in members]
+
+    def _pool_of(self, slots: Slots) -> "Pool":
+        return self if self.hosts.get(slots.host) is slots else self.twin
 
     def _resize(self, slots: Slots, now: Millis) -> None:
         self.by_size.update(slots.number, slots.size if slots.ready else 0)
@@ -252,10 +286,13 @@ class Pool:
             self.ledger.set_capacity(self.by_size.total, now)
 
     def _reindex(self, slots: Slots) -> None:
+        if self._pool_of(slots) is not self:
+            self.twin._reindex(slots)
+            return
         slots.recount()
         self.stranding.recount(slots)
-        for id in slots.reserved:
-            self._statuses.pop(id, None)
+        for reserved in slots.reserved.values():
+            self.forget_status(reserved.job)
         self.free.update(slots, slots.shared_left)
         self.spare.update(slots, slots.spare_shared_left)
         if self.unit is _CPU:
@@ -267,7 +304,7 @@ class Pool:
     def _note_who_takes(self, slots: Slots) -> None:
         """Closes a host's CPU slots while some job takes the host, and opens them afterwards."""
         held = slots.running | slots.reserved
-        jobs = tuple(held[id].job for id in sorted(held) if slots.is_taken_for(held[id].job))
+        jobs = tuple(held[id].job for id in sorted(held) if slots.is_taken_by(held[id]))
         if jobs or slots.twin.taken_by:
             slots.twin.taken_by = jobs
             self.twin._reindex(slots.twin)

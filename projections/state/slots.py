@@ -14,6 +14,7 @@ from tenure.projections.state.allocations import Allocation, Mask
 from tenure.projections.state.hosts import Host
 from tenure.projections.state.jobs import Job
 from tenure.schemas.hosts import CpusAndMemory
+from tenure.schemas.needs import Needs
 from tenure.schemas.units import NEVER, WHOLE, Millis, Parts
 from tenure.schemas.wording import natural_key
 
@@ -76,12 +77,17 @@ class Slots:
 
     def is_taken_for(self, job: Job) -> bool:
         """Whether the job would take the host, if it had these slots."""
-        needs = job.request.needs
-        return job.request.gpus > 0 and self.supply.is_less_than(needs.millicpus, needs.memory_mib)
+        return job.request.gpus > 0 and self._is_too_little_for(job.request.needs)
+
+    def is_taken_by(self, allocation: Allocation) -> bool:
+        return bool(allocation.member.gpus) and self._is_too_little_for(allocation.needs)
+
+    def _is_too_little_for(self, needs: Needs) -> bool:
+        return needs.exclusive or self.supply.is_less_than(needs.millicpus, needs.memory_mib)
 
     def runs_in_way_of(self, reservation: Allocation) -> list[Job]:
         runs = [run.job for run in self.running.values() if run.is_in_way_of(reservation)]
-        if self.is_taken_for(reservation.job):
+        if self.is_taken_by(reservation):
             runs += [run.job for run in self.twin.running.values()]
         return runs
 
@@ -103,7 +109,7 @@ class Slots:
             has_amounts = has_amounts or running.job.has_amounts
             if not running.job.yields:
                 spare &= ~running.mask
-                needs = running.job.request.needs
+                needs = running.needs
                 is_plain = not (needs.hosts or needs.host_packing or needs.labels)
                 is_uneven = is_uneven or not is_plain or self.size % running.mask.bit_count() > 0
         for reserved in self.reserved.values():

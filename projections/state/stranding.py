@@ -35,7 +35,7 @@ def stranded_on(slots: Slots) -> dict[int, Parts]:
     unused, beyond = slots.size * WHOLE, {}
     for id, run in slots.running.items():
         if not run.job.yields:
-            needs, member = run.job.request.needs, run.member
+            needs, member = run.needs, run.member
             unused -= member.parts
             whole = footprint(slots, needs, run.mask.bit_count(), member.gpu_part)
             beyond[id] = whole - member.parts

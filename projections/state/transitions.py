@@ -24,7 +24,7 @@ from tenure.projections.state.pool import Unit
 from tenure.projections.state.queue import count_down
 from tenure.schemas import decisions as d
 from tenure.schemas.assignment import Order
-from tenure.schemas.jobs import JobState, Member, Outcome, SuspendedImage
+from tenure.schemas.jobs import JobRequest, JobState, Member, Outcome, SuspendedImage, parts_of_run
 from tenure.schemas.limits import ENDED_JOBS_KEPT, ENDED_JOBS_KEPT_FOR
 from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis
@@ -69,7 +69,7 @@ def _occupy(cluster: Cluster, job: Job) -> None:
     cluster.pool_of(job).occupy(job)
     set_timer(cluster, job)
     if rendezvous := job.running.rendezvous:
-        cluster.ports[rendezvous.port] += 1
+        cluster.ports.update(rendezvous.ports)
 
 
 def _admit(cluster: Cluster, admit: d.Admit) -> None:
@@ -78,13 +78,12 @@ def _admit(cluster: Cluster, admit: d.Admit) -> None:
         job.held, job.held_by = True, request.user
     array, size = request.array, request.size
     cluster.last_job = admit.job + size - 1
-    if not (array or request.after):
+    if not request.has_gate:
         index_job(cluster, job)
         return
     for id, index in enumerate(array.indices() if array else [None], job.id):
         index_job(cluster, replace(job, id=id, index=index, gate=job.id, gated=True))
-    limit = array.limit if array else 0
-    cluster.gates.add(Gate(job.id, size, bool(array), limit, request.after, size, size))
+    cluster.gates.add(Gate.of(job.id, request))
 
 
 def _amend(cluster: Cluster, amend: d.Amend) -> None:
@@ -105,11 +104,34 @@ def _amend(cluster: Cluster, amend: d.Amend) -> None:
 
 def _let_in(cluster: Cluster, let_in: d.LetIn) -> None:
     for job in filter(None, map(cluster.live.get, d.jobs_of(let_in))):
+        if not job.gated:
+            continue
         stop_waiting(cluster, job)
         job.gated, job.queued_since = False, cluster.time
         job.why = job.why if job.held else let_in.why
         cluster.gates.let_in(job)
         start_waiting(cluster, job)
+
+
+def _change_wait(cluster: Cluster, change: d.ChangeWait) -> None:
+    jobs = list(filter(None, map(cluster.live.get, d.jobs_of(change))))
+    if jobs[0].gate is None:
+        jobs[0].gate = change.job
+        cluster.gates.add(replace(Gate.of(change.job, jobs[0].request), passed=1, active=1))
+    changed: dict[int, JobRequest] = {}  # By `id()`, since the tasks of an array share a request.
+    old_requests = [job.request for job in jobs]  # This keeps those ids from being used again.
+    for job, old in zip(jobs, old_requests, strict=True):
+        if id(old) not in changed:
+            array = old.array and replace(old.array, limit=change.array_limit)
+            changed[id(old)] = replace(old, array=array, after=change.after, begin=change.begin)
+        job.first_request = job.first_request or (old if job.key else None)
+        job.request = changed[id(old)]
+        if change.recalls and not (job.runs or job.gated):
+            stop_waiting(cluster, job)
+            job.gated = True
+            cluster.gates.recall(job)
+            start_waiting(cluster, job)
+    cluster.gates.change(change.job, change.after, change.begin or 0, change.array_limit)
 
 
 def _reserve(cluster: Cluster, reserve: d.Reserve) -> None:
@@ -130,6 +152,8 @@ def _unreserve(cluster: Cluster, unreserve: d.Unreserve) -> None:
 def _place(cluster: Cluster, place: d.Place) -> None:
     job, now = _unqueued_job_of(cluster, place), cluster.time
     job.state, job.runs, job.lost_reservation = JobState.RUNNING, place.run, None
+    if place.run == 1:
+        cluster.gates.note_start(job)
     job.avoid((), now)
     hosts = tuple([member.host for member in place.members])
     job.run = Run(place.run, place.members, hosts, now, now + place.min_runtime)
@@ -175,8 +199,8 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
     job = _job_of(cluster, end)
     if job.running.notice is None:
         clear_timer(cluster, job)
-    if rendezvous := job.running.rendezvous:
-        count_down(cluster.ports, rendezvous.port)
+    for port in job.running.rendezvous.ports if job.running.rendezvous else ():
+        count_down(cluster.ports, port)
     for member in job.running.members if job.min_runtime and cluster.fleet.grown_hosts else ():
         cluster.fleet.note_use(member.host, cluster.time)
     cluster.pool_of(job).release(job)
@@ -276,6 +300,10 @@ def _note_quiet(cluster: Cluster, note: d.NoteQuiet) -> None:
     cluster.jobs[note.job].running.quiet_on[note.host] = note.quiet
 
 
+def _note_milestones(cluster: Cluster, note: d.NoteMilestones) -> None:
+    cluster.jobs[note.job].running.milestones_on[note.host] = note.milestones
+
+
 def _demote(cluster: Cluster, demote: d.Demote) -> None:
     job = _job_of(cluster, demote)
     job.running.demoted = True
@@ -305,6 +333,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.Admit: _admit,
     d.Amend: _amend,
     d.LetIn: _let_in,
+    d.ChangeWait: _change_wait,
     d.Refuse: lambda cluster, refuse: None,
     d.Reserve: _reserve,
     d.Unreserve: _unreserve,
@@ -322,6 +351,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     d.Blame: _blame,
     d.NoteIdle: _note_idle,
     d.NoteQuiet: _note_quiet,
+    d.NoteMilestones: _note_milestones,
     d.Demote: _demote,
     d.CallPerson: add_call,
     d.TellOwner: add_call,
@@ -351,7 +381,7 @@ def _unqueued_job_of(cluster: Cluster, decision: d.AboutJob) -> Job:
 def _settle_pool_and_parts(cluster: Cluster, job: Job, members: tuple[Member, ...]) -> None:
     """Its hosts settle its pool and, if it asked for GPU memory, what part of a GPU that is."""
     job.pool = cluster.hosts[members[0].host].spec.pool
-    job.parts = members[0].parts * len(members)
+    job.parts = parts_of_run(members)
 
 
 def _give_notice(cluster: Cluster, job: Job, order: Order, outcome: Outcome) -> None:

@@ -9,7 +9,12 @@ from tenure.schemas.causes.scheduling import HeldBy, Preempted, ReservationEnded
 from tenure.schemas.jobs import Awaited
 from tenure.schemas.units import Millis, format_duration
 
-AWAITED_VERBS = {Awaited.OK: "succeed", Awaited.ANY: "end", Awaited.NOT_OK: "fail"}
+AWAITED_VERBS = {
+    Awaited.OK: "succeed",
+    Awaited.ANY: "end",
+    Awaited.NOT_OK: "fail",
+    Awaited.START: "start",
+}
 
 
 class Admitted(DecisionCause, frozen=True):
@@ -42,7 +47,16 @@ class NextInArray(DecisionCause, frozen=True):
 
 
 class DependenciesMet(DecisionCause, frozen=True):
-    words = "the jobs that it waited for have ended"
+    words = "it waits for no other job any more"
+
+
+class TimeToBegin(DecisionCause, frozen=True):
+    words = "the time that it waited for has come"
+
+
+class TooManyTasksFailed(DecisionCause, frozen=True):
+    words = "it had not started when its array reached --max-failures {most}"
+    most: int
 
 
 class DependencyFailed(DecisionCause, frozen=True):
@@ -75,6 +89,19 @@ class NeverLaunched(DecisionCause, frozen=True):
 
 class GangStops(DecisionCause, frozen=True):
     words = "the rest of its gang is stopped"
+
+
+class Listening(DecisionCause, frozen=True):
+    host: str
+    endpoints: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return f"it listens on {self.host} for {', '.join(self.endpoints)}"
+
+
+class LeaderSucceeded(DecisionCause, frozen=True):
+    words = "its leader, {role}, exited with code 0"
+    role: str
 
 
 class GpusIdle(DecisionCause, frozen=True):
@@ -190,10 +217,11 @@ class RestartedOften(DecisionCause, frozen=True):
         )
 
 
-_Queueing = Admitted | WaitRestarts | NextInArray | DependenciesMet | DependencyFailed
+_AtGate = NextInArray | DependenciesMet | DependencyFailed | TimeToBegin | TooManyTasksFailed
+_Queueing = Admitted | WaitRestarts | _AtGate
 _Waiting = HeldBy | HeldForSickHosts | ReservationEnded | BackOffOver | NoOtherHost | NewLeader
 _Hanging = QuietCause | Stalled
-_Running = GpusIdle | GpusInUseAgain | HostFellSick | RestartedOften
+_Running = GpusIdle | GpusInUseAgain | HostFellSick | RestartedOften | Listening | LeaderSucceeded
 _Stopping = Preempted | ReachedTimeLimit | NeverLaunched | GangStops | Exited | OnHost
 _AfterRun = KeepsItsPlace | Retrying | ContinuesAfterWarning | ContinuedTooOften | NoRequeue
 _AfterFault = WaitsForLease | WaitsForSuitableHost | TriesAnotherHost | BacksOff | FailedRepeatedly

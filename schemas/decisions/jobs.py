@@ -4,7 +4,7 @@ from tenure.schemas import causes as c
 from tenure.schemas.decisions.base import Explained
 from tenure.schemas.decisions.runs import AboutRun
 from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.jobs import JobRequest, JobState, Member
+from tenure.schemas.jobs import After, JobRequest, JobState, Member
 from tenure.schemas.units import WHOLE, Millis, Parts
 
 
@@ -41,11 +41,26 @@ class Amend(Explained, frozen=True):
 
 
 class LetIn(Explained, frozen=True):
-    """`count` jobs from this one on, which waited for other jobs, join the queue."""
+    """`count` jobs from this one on, which waited for other jobs or a time, join the queue."""
 
     job: int
     count: int
-    why: c.NextInArray | c.DependenciesMet | c.Text
+    why: c.NextInArray | c.DependenciesMet | c.TimeToBegin | c.Text
+
+
+class ChangeWait(Explained, frozen=True):
+    """`count` jobs from this one on get other dependencies, time to begin, and array limit.
+
+    With `recalls`, those that have never started leave the queue, until they are let in again.
+    """
+
+    job: int
+    count: int
+    after: tuple[After, ...]
+    begin: Millis | None
+    array_limit: int
+    recalls: bool
+    why: c.Requested | c.Text
 
 
 class Reserve(Explained, frozen=True):
@@ -118,11 +133,13 @@ class Finish(Explained, frozen=True):
     why: c.JobCause
 
 
-AboutWaiting = Admit | Amend | LetIn | Reserve | Unreserve | Requeue | Defer | Hold | DropImage
+_Terms = Admit | Amend | LetIn | ChangeWait
+AboutWaiting = _Terms | Reserve | Unreserve | Requeue | Defer | Hold | DropImage
 AboutJob = AboutWaiting | AboutRun | Finish
 
 
 def jobs_of(decision: AboutJob) -> range:
     if isinstance(decision, Admit):
         return range(decision.job, decision.job + decision.request.size)
-    return range(decision.job, decision.job + (decision.count if type(decision) is LetIn else 1))
+    count = decision.count if isinstance(decision, LetIn | ChangeWait) else 1
+    return range(decision.job, decision.job + count)

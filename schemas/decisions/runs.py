@@ -2,7 +2,7 @@
 
 from tenure.schemas import causes as c
 from tenure.schemas.decisions.base import Explained
-from tenure.schemas.jobs import Ending, Member, Outcome, Rendezvous, SuspendedImage
+from tenure.schemas.jobs import Ending, Member, Milestones, Outcome, Rendezvous, SuspendedImage
 from tenure.schemas.quiet import Quiet
 from tenure.schemas.units import Millis
 
@@ -125,6 +125,16 @@ class NoteQuiet(Explained, frozen=True):
     why: c.QuietCause | c.Text
 
 
+class NoteMilestones(Explained, frozen=True):
+    """On one host, a run's endpoints have begun to listen, or its leader has succeeded."""
+
+    job: int
+    run: int
+    host: str
+    milestones: Milestones
+    why: c.Listening | c.LeaderSucceeded | c.Text
+
+
 class Demote(Explained, frozen=True):
     """An unprotected run is idle on all its hosts. Until it works again, it is preempted first."""
 
@@ -142,4 +152,5 @@ class Blame(Explained, frozen=True):
     why: c.HostFellSick | c.Text
 
 
-AboutRun = Place | Extend | Preempt | Stop | Leave | EndRun | NoteIdle | NoteQuiet | Demote | Blame
+_Note = NoteIdle | NoteQuiet | NoteMilestones
+AboutRun = Place | Extend | Preempt | Stop | Leave | EndRun | _Note | Demote | Blame

@@ -31,6 +31,7 @@ _ONLY_IN_SUBMISSION = [name for name in _NOT_GIVEN if name not in CHANGEABLE]
 _NOT_IN_OPTIONS_VIEW = {
     *("gpus", "pools", "budget", "min_runtime", "time_limit", "grace", "requeue", "retries"),
     *("priority", "name", "comment", "array", "hold", "lease", "key", "umask"),
+    *("roles", "begin", "max_failures"),
 }
 _STORED = [option for option in OPTIONS.values() if option.path]
 _IN_NEEDS_VIEW = [option for option in _STORED if str(option.path).startswith("needs.")]
@@ -79,7 +80,8 @@ class Terms(_request_fields(_IN_TERMS, base=_StrictBody)):  # type: ignore[misc]
 class Submission(_request_fields(_ONLY_IN_SUBMISSION, base=Terms)):  # type: ignore[misc]
     """A command to run, and the absolute path of the folder to run it in.
 
-    In `after_*`, an array's id stands for all its tasks, and `"12_3"` for one of them.
+    In `after_*`, an array's id stands for all its tasks, and `"12_3"` for one of them. With
+    `roles` that each have a command, `command` may be empty.
     """
 
     command: tuple[str, ...]
@@ -101,6 +103,7 @@ class NeedsView(_view_fields(_IN_NEEDS_VIEW)):  # type: ignore[misc]
         within: str
         host_packing: Packing | None
         gpu_packing: Packing | None
+        exclusive: bool
 
 
 class OptionsView(_view_fields(_IN_OPTIONS_VIEW)):  # type: ignore[misc]

@@ -2,6 +2,7 @@
 
 from enum import StrEnum
 
+from tenure.schemas.endpoints import address_with_port
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.job_options import NeedsView, OptionsView
 from tenure.schemas.jobs import After, JobState, Outcome
@@ -14,7 +15,43 @@ class WaitsFor(StrEnum):
     """What keeps a job out of the queue, besides a hold."""
 
     JOBS = "jobs"
+    TIME = "time"
     ARRAY_LIMIT = "array_limit"
+
+
+class RoleView(Frozen, frozen=True):
+    """What a role asks for. `command` is null for those who may not see it."""
+
+    name: str
+    leader: bool
+    gpus: int
+    needs: NeedsView
+    command: tuple[str, ...] | None = None
+
+
+class GrantView(Frozen, frozen=True):
+    """What a run had on one host, for one of its roles or, with no `role`, in all."""
+
+    host: str
+    role: str
+    gpus: tuple[int, ...]
+    cpus: float
+    memory_mib: int
+
+
+class EndpointView(Frozen, frozen=True):
+    """Where a job's endpoint is in its present run. It `is_ready` once the job listens there."""
+
+    job: int
+    run: int
+    name: str
+    host: str
+    address: str
+    port: int
+    is_ready: bool
+
+    def __str__(self) -> str:
+        return address_with_port(self.address, self.port)
 
 
 class JobSummary(Frozen, frozen=True):
@@ -70,6 +107,10 @@ class JobSummary(Frozen, frozen=True):
     work_lost: float = 0  # the running time that preemptions and faults have thrown away
     suspended: bool = False  # Its next run goes on from where the last one was stopped.
     stalled: bool = False  # Its last run was killed for passing its stall timeout.
+    roles: tuple[RoleView, ...] = ()
+    begin: float | None = None
+    max_failures: int = 0
+    grants: tuple[GrantView, ...] = ()  # of its last run, if it has roles
 
     @property
     def reference(self) -> str:
@@ -99,6 +140,7 @@ class RunView(Frozen, frozen=True):
     work_lost: float = 0
     suspended: bool = False
     restored: bool = False
+    grants: tuple[GrantView, ...] = ()
 
 
 class JobView(JobSummary, frozen=True, kw_only=True):
@@ -113,6 +155,7 @@ class JobView(JobSummary, frozen=True, kw_only=True):
     command: tuple[str, ...] | None
     folder: str | None
     lease: bool
+    endpoints: tuple[EndpointView, ...] = ()
 
 
 class Changed(Frozen, frozen=True):

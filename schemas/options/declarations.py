@@ -8,11 +8,12 @@ Its class decides its heading in `--help`, and whether `tenure change` can chang
 """
 
 from collections.abc import Iterable, Mapping
-from datetime import timedelta
+from datetime import datetime, timedelta
 from math import inf
 from os import PathLike
-from typing import Annotated, TypedDict
+from typing import Annotated, Any, TypedDict
 
+from tenure.schemas.endpoints import format_named_port, parse_named_port
 from tenure.schemas.jobs import Suspend
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_RETRIES
 from tenure.schemas.needs import Packing
@@ -36,10 +37,12 @@ from tenure.schemas.options.kinds import (
     Seconds,
     Size,
     Switch,
+    TimeAhead,
     Variables,
     WholeNumber,
 )
 from tenure.schemas.options.option import Option, options_of
+from tenure.schemas.options.roles import RoleTables
 
 Duration = float | str | timedelta
 Texts = str | Iterable[str]
@@ -78,6 +81,9 @@ class ResourceOptions(TypedDict, total=False):
         ListOf(Notation(parse_device, format_device)), "needs.devices",
         "another device on each host, as in fpga:2,model=u250",
         flag="device", metavar="NAME[:N]", column="devices")]
+    exclusive: Annotated[bool, Option(
+        Switch(), "needs.exclusive",
+        "whole hosts, with all their GPUs, CPUs and memory", column="exclusive")]
 
 
 class PlacementOptions(TypedDict, total=False):
@@ -140,17 +146,31 @@ class NamingOptions(TypedDict, total=False):
     comment: Annotated[str | None, Option(PlainText(), "comment", "a note that everyone can read")]
 
 
+class WaitOptions(TypedDict, total=False):
+    after_ok: Annotated[JobIds | None, Option(
+        _JOBS, None, "start once these jobs have succeeded", metavar="ID,...")]
+    after_any: Annotated[JobIds | None, Option(
+        _JOBS, None, "start once these jobs have ended", metavar="ID,...")]
+    after_not_ok: Annotated[JobIds | None, Option(
+        _JOBS, None, "start once these jobs have failed or been cancelled", metavar="ID,...")]
+    after_start: Annotated[JobIds | None, Option(
+        _JOBS, None, "start once these jobs have started or ended", metavar="ID,...")]
+    begin: Annotated[Duration | datetime | None, Option(
+        TimeAhead(), "begin", "join the queue at this time: 2026-03-01T14:30, 14:30, or in 2h")]
+    array_limit: Annotated[int | None, Option(
+        WholeNumber(), None, "at most this many tasks are queued or running; 0 is no limit",
+        requires=("array",), for_shells=False)]
+
+
 class StartOptions(TypedDict, total=False):
     array: Annotated[str | Iterable[int] | None, Option(
         ArrayIndices(), "array",
         "a task for each index: 0-9, or 1,5,7, or 0-98:2, or 0-99%10 to run ten at once",
         metavar="0-9", for_shells=False)]
-    after_ok: Annotated[JobIds, Option(
-        _JOBS, None, "start once these jobs have succeeded", metavar="ID,...")]
-    after_any: Annotated[JobIds, Option(
-        _JOBS, None, "start once these jobs have ended", metavar="ID,...")]
-    after_not_ok: Annotated[JobIds, Option(
-        _JOBS, None, "start once these jobs have failed or been cancelled", metavar="ID,...")]
+    max_failures: Annotated[int | None, Option(
+        WholeNumber(), "max_failures",
+        "once this many tasks have failed, cancel those that have not started",
+        requires=("array",), for_shells=False)]
     hold: Annotated[bool, Option(Switch(), "hold", "do not start until `tenure release`")]
 
 
@@ -160,6 +180,10 @@ class RunOptions(TypedDict, total=False):
     per_gpu: Annotated[bool, Option(
         Switch(), "command.per_gpu", "start a process for each GPU, in place of one on each host",
         requires=("gpus", "gpu_part", "gpu_memory"), for_shells=False)]
+    endpoints: Annotated[Texts, Option(
+        ListOf(Notation(parse_named_port, format_named_port), commas=True), "command.endpoints",
+        "a port that `tenure endpoint` finds by name; with no PORT, each run is given one",
+        flag="endpoint", metavar="NAME[:PORT]")]
     stop_signal: Annotated[str, Option(
         Notation(parse_signal), "command.stop_signal",
         "the signal that tells a run to stop, such as USR1 (default: TERM)",
@@ -207,9 +231,20 @@ class TrackingOptions(TypedDict, total=False):
         "a URL that is told when it starts, is preempted or ends", metavar="URL")]
 
 
+_FOR_ROLES = (
+    *("gpus", "cpus", "memory", "hosts", "devices", "exclusive"),
+    *("gpu_models", "labels", "within", "host_packing", "per_gpu", "endpoints"),
+)
+_DECLARED = options_of(ResourceOptions) | options_of(PlacementOptions) | options_of(RunOptions)
+ROLES = RoleTables({name: _DECLARED[name] for name in _FOR_ROLES})
+
+
 class KeywordOptions(TypedDict, total=False):
     """These have no flag."""
 
+    roles: Annotated[Mapping[str, Mapping[str, Any]] | None, Option(
+        ROLES, "roles", "its roles by name, each with a `command` and what it needs; "
+        "one is the `leader`", column="roles")]
     environment: Annotated[Mapping[str, str] | None, Option(
         Variables(), None, "its whole environment (the client's default: this process's)")]
     umask: Annotated[int | None, Option(
@@ -227,7 +262,9 @@ class KeywordOptions(TypedDict, total=False):
 # fmt: on
 
 
-class ChangeableOptions(ResourceOptions, PlacementOptions, SchedulingOptions, NamingOptions):
+class ChangeableOptions(
+    ResourceOptions, PlacementOptions, SchedulingOptions, NamingOptions, WaitOptions
+):
     """What a job may change while it waits. A running job can only lengthen two of them."""
 
 
@@ -242,7 +279,8 @@ FLAG_GROUPS = {
     "where it runs": PlacementOptions,
     "how it is scheduled": SchedulingOptions,
     "what it is called": NamingOptions,
-    "when it starts": StartOptions,
+    "what it waits for": WaitOptions,
+    "how it starts": StartOptions,
     "how it runs": RunOptions,
     "keeping track of it": TrackingOptions,
 }

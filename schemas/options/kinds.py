@@ -10,7 +10,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from numbers import Real
 from pathlib import Path
@@ -19,11 +19,13 @@ from typing import Any, SupportsIndex, TypeVar
 from tenure.schemas import notation, units
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_LABELS, MAX_TEXT_LENGTH
+from tenure.schemas.times import parse_time_ahead, wall_clock
 
 T = TypeVar("T")
 
 LARGEST = 2**31 - 1  # of a count or a priority
 MAX_PATH_LENGTH = 4096
+LATEST_TIME = 1e11  # This is the year 5138, so a Unix time in milliseconds is refused.
 
 
 def convert_named(name: str, convert: Callable[[Any], T], value: object) -> T:
@@ -172,6 +174,33 @@ class Seconds(ValueKind):
         if not 0 <= value <= units.seconds(units.LONGEST_DURATION):
             raise BadInput(f"{value:g} seconds is out of range. Use 0 seconds to 100 years.")
         return units.parse_duration(abs(value))  # -0.0 is in range, and is no duration's text.
+
+    def from_stored(self, stored: units.Millis) -> float:
+        return units.seconds(stored)
+
+
+class TimeAhead(ValueKind):
+    """A moment, as a Unix time. Text is read where it is typed, so in the user's own time zone."""
+
+    json_type, metavar = float, "TIME"
+
+    def from_text(self, text: str) -> float:
+        return units.seconds(parse_time_ahead(text, wall_clock()))
+
+    def to_text(self, value: float) -> str:
+        return datetime.fromtimestamp(value).astimezone().isoformat(timespec="seconds")
+
+    def from_python(self, value: Any) -> float:
+        if isinstance(value, timedelta):
+            value = datetime.now(UTC) + value
+        if isinstance(value, str):
+            return self.from_text(value)
+        return value.timestamp() if isinstance(value, datetime) else Amount().from_python(value)
+
+    def to_stored(self, value: float) -> units.Millis:
+        if not 0 <= value < LATEST_TIME:
+            raise BadInput(f"{value:g} is not a Unix time in seconds.")
+        return round(value * units.SECOND)
 
     def from_stored(self, stored: units.Millis) -> float:
         return units.seconds(stored)

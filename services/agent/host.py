@@ -26,6 +26,7 @@ from tenure.services.agent.heartbeat import (
 )
 from tenure.services.agent.links.link import ControlLink, Rejected
 from tenure.services.agent.runs.grant import grant_for
+from tenure.services.agent.runs.milestones import MilestoneWatcher
 from tenure.services.agent.runs.run import AgentContext, LocalRun
 from tenure.services.agent.state_folder import HostFolder
 from tenure.services.agent.supervisor.control import Control
@@ -66,6 +67,7 @@ class HostAgent:
         wake = self._changed.set
         self._health = HealthMonitor(spec.name, self._folder.path, self._runs, context, wake)
         self._sampler = Sampler(spec.name, self._runs, context, wake)
+        self._milestones = MilestoneWatcher(spec.name, self._runs, context.io, wake)
 
     def open(self) -> None:
         """Reads the state folder, and adopts the runs of an earlier agent. It blocks."""
@@ -107,7 +109,7 @@ class HostAgent:
 
     async def run(self) -> None:
         async with self._tasks:
-            for part in (self._heartbeater, self._health, self._sampler):
+            for part in (self._heartbeater, self._health, self._sampler, self._milestones):
                 self._tasks.create_task(part.run())
             for id, run in self._runs.items():
                 self._run_tasks[id] = self._tasks.create_task(run.watch())
@@ -134,7 +136,7 @@ class HostAgent:
         situation = r.Situation(self.spec, self._watermark, runs, assignment, was_joined, checks)
         actions = r.reconcile(situation)
         if assignment.cluster == self._watermark.cluster and assignment.joined == self.spec:
-            for source in (self._health, self._sampler):
+            for source in (self._health, self._sampler, self._milestones):
                 actions += map(r.SendReport, source.pending_reports(assignment))
         self._outbox.update(actions)
         for action in actions:

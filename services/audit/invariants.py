@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import assert_never
 
+from msgspec.structs import astuple
+
 from tenure.schemas import decisions as d
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.errors import TenureError
@@ -21,7 +23,7 @@ from tenure.schemas.wording import plural
 # No rule depends on these decisions. A new kind of decision needs a rule, or a place here.
 _Unchecked = (
     (d.Refuse | d.NoteIdle | d.Demote | d.Blame | d.Condemn | d.AvoidGpus | d.PlanMaintenance)
-    | (d.LoseRun | d.ConfirmGone | d.NoteLaunches | d.NoteQuiet)
+    | (d.LoseRun | d.ConfirmGone | d.NoteLaunches | d.NoteQuiet | d.NoteMilestones)
     | (d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage)
 )
 
@@ -38,6 +40,7 @@ class _TrackedJob:
     min_runtime: Millis
     waits_for_jobs: bool
     pools: tuple[str, ...]
+    gpus_by_role: dict[str, int]
     runs: int = 0
     members: tuple[Member, ...] = ()  # empty unless it runs
     start: Millis = 0
@@ -83,7 +86,7 @@ class Bookings:
         return fault
 
     def free(self, job: int, host: str) -> None:
-        for what in self._booked.pop((job, host)):
+        for what in set(self._booked.pop((job, host))):
             del self._held[what, host][job]
             if not self._held[what, host]:
                 del self._held[what, host]
@@ -91,6 +94,10 @@ class Bookings:
 
 def _amounts(member: Member, host: HostSpec) -> Iterator[tuple[str, int, int]]:
     """Each resource that it uses: its name, the amount, and the capacity, or 0 if unknown."""
+    if member.roles:
+        for _, gpus, cpus, *amounts in map(astuple, member.roles):
+            yield from _amounts(Member(member.host, gpus, cpus, WHOLE, *amounts), host)
+        return
     yield from ((f"GPU {index}", member.gpu_part, WHOLE) for index in member.gpus)
     yield from ((f"CPU {index}", 1, 1) for index in member.cpus)
     yield from ((f"device {index}", 1, 1) for index in member.devices)
@@ -179,6 +186,9 @@ class Invariants:
             case d.LetIn():
                 for job in filter(None, map(self._jobs.get, d.jobs_of(decision))):
                     job.waits_for_jobs = False
+            case d.ChangeWait(recalls=recalls):
+                for job in filter(None, map(self._jobs.get, d.jobs_of(decision))):
+                    job.waits_for_jobs |= recalls and not job.runs
             case d.Reserve():
                 self._waiting(decision)
                 self._promises[decision.job] = decision.start_by
@@ -234,11 +244,13 @@ class Invariants:
     def _admit(self, admit: d.Admit) -> None:
         if admit.job <= self._last_job:
             raise self._broken(f"job {admit.job} is admitted after job {self._last_job}")
-        waits_for_jobs = bool(admit.request.array or admit.request.after)
+        request = admit.request
+        waits_for_jobs = bool(request.array or request.after or request.begin)
+        gpus_by_role = {role.name: role.gpus for role in request.roles}
         self._check_allowed(admit.job, admit.pools, admit.min_runtime, admit.grace)
         for id in d.jobs_of(admit):
             self._jobs[id] = _TrackedJob(
-                admit.request.gpus, admit.min_runtime, waits_for_jobs, admit.pools
+                request.gpus, admit.min_runtime, waits_for_jobs, admit.pools, gpus_by_role
             )
             self._last_job = id
 
@@ -270,6 +282,7 @@ class Invariants:
         if place.image not in (None, job.image):
             raise self._broken(f"job {place.job} restores an image that its last run did not leave")
         self._check_shape(place, job.gpus)
+        self._check_roles(place, job.gpus_by_role)
         for member in place.members:
             if (pool := self._host(member.host).pool) not in job.pools:
                 raise self._broken(
@@ -285,10 +298,21 @@ class Invariants:
         members = place.members
         if (given := sum(len(member.gpus) for member in members)) != asked:
             raise self._broken(f"job {place.job} asked for {plural(asked, 'GPU')} and gets {given}")
-        if not members or not all(each.gpus if asked else each.cpus for each in members):
+        if not members or not all(m.gpus or (m.cpus and (m.roles or not asked)) for m in members):
             raise self._broken(f"job {place.job} is placed with nothing to run on")
         if len({member.host for member in members}) < len(members):
             raise self._broken(f"job {place.job} has two members on one host")
+
+    def _check_roles(self, place: d.Place, asked: dict[str, int]) -> None:
+        given: dict[str, int] = {}
+        for member in place.members:
+            gpus = sorted(index for role in member.roles for index in role.gpus)
+            if asked and gpus != list(member.gpus):
+                raise self._broken(f"job {place.job} has GPUs on {member.host} that no role has")
+            for role in member.roles:
+                given[role.role] = given.get(role.role, 0) + len(role.gpus)
+        if given != asked:
+            raise self._broken(f"job {place.job}'s roles do not get the GPUs that they asked for")
 
     def _book(self, job: int, member: Member) -> None:
         host, name = self._host(member.host), member.host

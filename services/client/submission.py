@@ -35,7 +35,7 @@ def shows_keywords(function: Function) -> Function:
 
 
 @shows_keywords
-def prepare(command: Words, **options: Unpack[JobOptions]) -> Submission:
+def prepare(command: Words = (), **options: Unpack[JobOptions]) -> Submission:
     """Describe one job, with the caller's folder, environment and umask unless others are given.
 
     With no `key` it gets a random one, so submitting the result twice makes one job.
@@ -49,7 +49,9 @@ def prepare(command: Words, **options: Unpack[JobOptions]) -> Submission:
     fields["environment"] = _own_environment() if environment is None else _sendable(environment)
     fields.setdefault("key", _random_key())
     fields.setdefault("umask", own_umask())
-    return Submission(_command_words(command), **fields)
+    return Submission(
+        _command_words(command) if command or not fields.get("roles") else (), **fields
+    )
 
 
 def terms_of(options: Mapping[str, object]) -> Terms:

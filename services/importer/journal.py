@@ -103,7 +103,8 @@ class _JournalReader:
         """On hosts that the importer proposes, there are no pools, labels or devices to ask for."""
         needs = request.needs
         if not self._keeps_hosts:
-            request = replace(request, needs=Needs(needs.gpu_part, needs.gpu_memory_mib), pools=())
+            needs = Needs(needs.gpu_part, needs.gpu_memory_mib)
+            request = replace(request, needs=needs, pools=(), roles=())
         options = options_in_columns(request)
         return self._known.setdefault(options, options)
 

@@ -49,6 +49,8 @@ class Plan:
         if isinstance(decision, _JOINS_QUEUE):
             jobs = filter(None, map(self.cluster.live.get, d.jobs_of(decision)))
             self.arrivals.update({job.id: job for job in jobs if job.is_in_queue})
+        elif isinstance(decision, d.ChangeWait):
+            self.arrivals = {id: job for id, job in self.arrivals.items() if not job.gated}
         elif self.arrivals and isinstance(decision, _LEAVES_QUEUE):
             self.arrivals.pop(decision.job, None)
         if self.cluster.config.jobs.webhooks:

@@ -7,11 +7,11 @@ from tenure.projections.state.allocations import Mask
 from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.pool import Pool, Unit
-from tenure.projections.state.slots import Slots, mask_of
+from tenure.projections.state.slots import Slots
 from tenure.schemas import causes as c
 from tenure.schemas.jobs import Member, Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
-from tenure.schemas.units import NEVER, WHOLE, Millis
+from tenure.schemas.units import NEVER, Millis
 from tenure.services.policy import tuning
 
 
@@ -84,13 +84,12 @@ class PoolSnapshot:
         latest = slots.maintenance_at - 2 * LAUNCH_ALLOWANCE  # one for its start, one for its end
         return start + self.shortest_stay_of(job) <= latest
 
-    def in_way_of(self, members: Iterable[Member], victims: Container[int]) -> list[Job]:
+    def in_way_of(self, job: Job, members: Iterable[Member], victims: Container[int]) -> list[Job]:
         """The runs that must go for a job to have these members, and to be rid of these victims."""
         found = {}
-        for member in members:
-            mask, is_whole = mask_of(member.gpus or member.cpus), member.gpu_part == WHOLE
-            for id, run in self.pool.hosts[member.host].running.items():
-                if id in victims or (run.mask & mask and (is_whole or not run.is_shared)):
+        for slots, new in self.pool.allocations(job, members):
+            for id, run in slots.running.items():
+                if id in victims or run.clashes_with(new):
                     found[id] = run.job
         return [found[id] for id in sorted(found)]
 

@@ -73,6 +73,8 @@ class TraceJob(Frozen, frozen=True):
             return f"{self.gpus:g} GPUs is over one and not whole. Ask for {math.ceil(self.gpus)}."
         if self.gpus % 1 and self.options.needs.gpu_part < WHOLE:
             return "gpus is a fraction, and gpu_part is given too. Give one of them."
+        if self.options.roles and self.gpus != (total := sum(r.gpus for r in self.options.roles)):
+            return f"gpus is {self.gpus:g}, and its roles have {total} in all. Write {total}."
         return None
 
     def request(self) -> JobRequest:

@@ -5,6 +5,7 @@ from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Pol
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.decisions import News, Refusal
+from tenure.schemas.endpoints import Endpoint, NamedPort
 from tenure.schemas.hosts import Cause, Condition, Device, HostSpec, HostState
 from tenure.schemas.http.budgets import (
     BudgetView,
@@ -19,7 +20,17 @@ from tenure.schemas.http.budgets import (
 )
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
-from tenure.schemas.http.jobs import BatchResult, Changed, JobSummary, JobView, RunView, WaitsFor
+from tenure.schemas.http.jobs import (
+    BatchResult,
+    Changed,
+    EndpointView,
+    GrantView,
+    JobSummary,
+    JobView,
+    RoleView,
+    RunView,
+    WaitsFor,
+)
 from tenure.schemas.http.monitoring import SetUp, Starved
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
 from tenure.schemas.http.people import (
@@ -55,6 +66,7 @@ from tenure.schemas.jobs import (
     JobRequest,
     JobState,
     Member,
+    Milestones,
     Outcome,
     Rendezvous,
     Span,
@@ -62,6 +74,7 @@ from tenure.schemas.jobs import (
     Why,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
+from tenure.schemas.roles import JobRole, RoleCommand, RoleHosts, RolePart
 from tenure.schemas.usage import PastUse
 
 __all__ = [
@@ -89,13 +102,17 @@ __all__ = [
     "DeviceNeed",
     "EditView",
     "Ending",
+    "Endpoint",
+    "EndpointView",
     "Figures",
+    "GrantView",
     "Grouping",
     "Health",
     "HostSpec",
     "HostState",
     "HostView",
     "JobRequest",
+    "JobRole",
     "JobSettings",
     "JobState",
     "JobSummary",
@@ -105,6 +122,8 @@ __all__ = [
     "Link",
     "Me",
     "Member",
+    "Milestones",
+    "NamedPort",
     "Needs",
     "NeedsView",
     "News",
@@ -132,6 +151,10 @@ __all__ = [
     "Repairs",
     "Report",
     "Role",
+    "RoleCommand",
+    "RoleHosts",
+    "RolePart",
+    "RoleView",
     "RunView",
     "Scope",
     "SeedResult",

@@ -16,10 +16,12 @@ from uuid import uuid4
 
 import msgspec
 import pynvml
+from msgspec.structs import replace
 
 from tenure.schemas.assignment import AssignedRun
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Device, HostSpec
+from tenure.schemas.roles import RolePart
 from tenure.schemas.units import MIB, WHOLE, MiB, Parts
 from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.accelerators import AMD, NVIDIA, Accelerators, Gpu, MigSlice
@@ -40,6 +42,13 @@ _DRIVER_TOO_OLD = (pynvml.NVML_ERROR_FUNCTION_NOT_FOUND, pynvml.NVML_ERROR_NOT_S
 logger = logging.getLogger(__name__)
 
 
+class RoleGrant(Frozen, frozen=True):
+    """One role's part of a grant. Only its variables keep it from the other roles' parts."""
+
+    gpus: tuple[int, ...]  # which of the grant's GPUs and MIG slices, counted from 0
+    variables: dict[str, str]
+
+
 class Grant(Frozen, frozen=True):
     """A limit of 0 means no limit. On a pretend host, a grant has no UUIDs and no cores."""
 
@@ -57,6 +66,7 @@ class Grant(Frozen, frozen=True):
     memory_mib: MiB = 0
     cgroup: str = ""
     variables: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
+    roles: dict[str, RoleGrant] = {}  # noqa: RUF012
 
     @property
     def shares_gpus(self) -> bool:
@@ -90,6 +100,7 @@ def grant_for(
     uuids = tuple(unit.uuid for unit in units)
     cgroup = machine.cgroups and machine.cgroups.folder / f"{run.job}.{run.run}-{uuid4().hex[:8]}"
     gpu_memory = spec.gpu_memory_mib * run.gpu_part // WHOLE if run.gpus else 0
+    names = list(_gpu_names(run.gpus, uuids, machine))
     return Grant(
         gpus=run.gpus,
         gpu_part=run.gpu_part,
@@ -104,10 +115,25 @@ def grant_for(
         node=nodes.pop() if len(nodes) == 1 else None,
         memory_mib=run.memory_mib,
         cgroup=str(cgroup or ""),
-        variables=_gpu_variables(spec.gpu_vendor, _gpu_names(run.gpus, uuids, machine))
+        variables=_gpu_variables(spec.gpu_vendor, names)
         | _device_variables(devices)
         | _amount_variables(run, gpu_memory),
+        roles={each.role: _role_grant(run, each, spec, names, uuids) for each in run.roles},
     )
+
+
+def _role_grant(
+    run: AssignedRun, role: RolePart, spec: HostSpec, names: list[object], uuids: Sequence[str]
+) -> RoleGrant:
+    """`names` and `uuids` are those of the whole run's GPUs and MIG slices."""
+    devices = [spec.devices[index] for index in role.devices]
+    own = [run.gpus.index(gpu) for gpu in role.gpus]
+    own += [uuids.index(device.id) for device in devices if device.id in uuids]
+    alone = replace(run, gpus=role.gpus, millicpus=role.millicpus, memory_mib=role.memory_mib)
+    of_others = _device_variables(spec.devices[index] for index in run.devices)
+    variables = dict.fromkeys(of_others, "") | _device_variables(devices)
+    variables |= _gpu_variables(spec.gpu_vendor, (names[index] for index in own))
+    return RoleGrant(tuple(own), variables | _amount_variables(alone, 0))
 
 
 def _choose_cores(

@@ -15,7 +15,7 @@ from tenure.schemas.http.output import PATH_FIELD, is_one_file
 from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.agent.runs import variables
 from tenure.services.agent.runs.grant import Grant
-from tenure.services.agent.supervisor import accelerate
+from tenure.services.agent.runs.roles import with_roles
 from tenure.services.agent.supervisor.accounts import agent_path
 from tenure.services.agent.supervisor.containers import (
     RUNTIME_UMASK,
@@ -48,7 +48,7 @@ def request_for(
     after = _site_script("after", launch.site.after, launch, about_run)
     request = RunRequest(
         run_folder=str(folder.path),
-        argv=_argv(run, launch, host),
+        argv=variables.argv_of(run, launch, host),
         folder=command.folder,
         environment=variables.inherited(launch, own),
         variables=variables.defaults(launch) | about_run | launch.access | for_frameworks,
@@ -77,7 +77,10 @@ def request_for(
         py_spy=_find_py_spy(agent_path()) if command.stall_timeout else "",
         has_peers=variables.is_gang_of_peers(run, launch),
         systemctl=_find_systemctl(agent_path()),
+        other_ports=_other_ports(run, launch, host),
     )
+    if run.roles:
+        request = with_roles(request, run, launch, host, grant)
     if command.container is not None:
         return _in_container(request, command.container, grant)
     if command.shell is not None:
@@ -113,17 +116,13 @@ def output_path(pattern: str, run: AssignedRun, launch: Launch, host: str) -> st
     return pattern and str(Path(launch.command.folder, PATH_FIELD.sub(fill, pattern) + suffix))
 
 
-def _argv(run: AssignedRun, launch: Launch, host: str) -> list[str]:
-    if not (run.rendezvous and variables.is_plain_accelerate_gang(run, launch)):
-        return list(launch.command.argv)
-    return accelerate.with_flags(
-        launch.command.argv,
-        num_machines=len(run.hosts),
-        num_processes=len(run.hosts) * (len(run.gpus) or 1),
-        machine_rank=run.hosts.index(host),
-        main_process_ip=run.rendezvous.address,
-        main_process_port=run.rendezvous.port,
-    )
+def _other_ports(run: AssignedRun, launch: Launch, host: str) -> list[int]:
+    """Those that the scheduler chose on this host. A port that the job chose is its own affair."""
+    if run.rendezvous is None:
+        return []
+    chosen = {each.name for each in launch.command.endpoints if not each.port}
+    ports = [e.port for e in run.rendezvous.endpoints if e.host == host and e.name in chosen]
+    return ports + [role.port for role in run.rendezvous.roles if role.hosts[0] == host]
 
 
 def _tasks_share_a_file(launch: Launch) -> bool:

@@ -5,11 +5,13 @@ import time
 from collections.abc import Container, Mapping
 
 from tenure.schemas.assignment import AssignedRun, Launch
+from tenure.schemas.endpoints import address_with_port
 from tenure.schemas.jobs import Rendezvous
+from tenure.schemas.roles import in_variables
 from tenure.schemas.system.run_variables import RUN_FILE_VARIABLE
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.agent.runs.grant import GRANT_VARIABLES
-from tenure.services.agent.supervisor.accelerate import needs_peers
+from tenure.services.agent.supervisor.accelerate import needs_peers, with_flags
 from tenure.services.agent.supervisor.containers import MARK_VARIABLE
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 
@@ -17,6 +19,7 @@ Variables = dict[str, str]
 
 # These are set elsewhere, and only for some runs, so a submitter's stale value could get through.
 NEVER_INHERITED = (MARK_VARIABLE, RUN_FILE_VARIABLE, "TENURE_WORKSPACE")
+NEVER_INHERITED_PREFIXES = ("TENURE_ROLE", "TENURE_ENDPOINT_", "TENURE_PORT_")
 # When one job submits another, these describe the first one's rank and peers.
 RANK_PREFIXES = ("PET_", "TORCHELASTIC_", "TORCH_ELASTIC_", "ROLE_")
 RANK_NAMES = {
@@ -36,6 +39,8 @@ def inherited(launch: Launch, own: Container[str]) -> Variables | None:
 
     def is_stale(name: str) -> bool:
         if name in own or name in NEVER_INHERITED or GRANT_VARIABLES.fullmatch(name):
+            return True
+        if name.startswith(NEVER_INHERITED_PREFIXES):
             return True
         return "TENURE_JOB_ID" in given and (name in RANK_NAMES or name.startswith(prefixes))
 
@@ -73,7 +78,20 @@ def for_run(run: AssignedRun, launch: Launch, host: str, tag: str) -> dict[str, 
         "TENURE_GRACE": seconds(run.grace) if run.grace % SECOND else run.grace // SECOND,
         "TENURE_STOP_SIGNAL": launch.command.stop_signal.removeprefix("SIG"),
         TAG_VARIABLE: tag,
+        **(_addresses(run.rendezvous) if run.rendezvous else {}),
     }
+
+
+def _addresses(rendezvous: Rendezvous) -> Variables:
+    variables = {}
+    for role in rendezvous.roles:
+        variables[f"TENURE_ROLE_{in_variables(role.role)}_HOSTS"] = ",".join(role.hosts)
+        variables[f"TENURE_ROLE_{in_variables(role.role)}_ADDRESSES"] = ",".join(role.addresses)
+    for each in rendezvous.endpoints:
+        name = in_variables(each.name)
+        variables[f"TENURE_ENDPOINT_{name}"] = address_with_port(each.address, each.port)
+        variables[f"TENURE_PORT_{name}"] = str(each.port)
+    return variables
 
 
 def for_frameworks(run: AssignedRun, launch: Launch, host: str) -> Variables:
@@ -85,7 +103,7 @@ def for_frameworks(run: AssignedRun, launch: Launch, host: str) -> Variables:
         "MASTER_ADDR": address,
         "MASTER_PORT": port,
         "NODE_RANK": rank,
-        "JAX_COORDINATOR_ADDRESS": _endpoint(run.rendezvous),
+        "JAX_COORDINATOR_ADDRESS": address_with_port(address, port),
         # torchrun reads the defaults of its flags only from PET_ variables.
         "PET_MASTER_ADDR": address,
         "PET_MASTER_PORT": port,
@@ -122,16 +140,26 @@ def for_each_process(run: AssignedRun, launch: Launch, host: str) -> tuple[Varia
     )
 
 
+def argv_of(run: AssignedRun, launch: Launch, host: str) -> list[str]:
+    if not (run.rendezvous and is_plain_accelerate_gang(run, launch)):
+        return list(launch.command.argv)
+    return with_flags(
+        launch.command.argv,
+        num_machines=len(run.hosts),
+        num_processes=len(run.hosts) * (len(run.gpus) or 1),
+        machine_rank=run.hosts.index(host),
+        main_process_ip=run.rendezvous.address,
+        main_process_port=run.rendezvous.port,
+    )
+
+
 def is_gang_of_peers(run: AssignedRun, launch: Launch) -> bool:
     """Whether the command starts on several hosts, and relies on Tenure to say which."""
-    return len(run.hosts) > 1 and not (launch.command.first_host_only or launch.command.slurm)
+    return len(run.hosts) > 1 and not (
+        run.roles or launch.command.first_host_only or launch.command.slurm
+    )
 
 
 def is_plain_accelerate_gang(run: AssignedRun, launch: Launch) -> bool:
     is_plain = needs_peers(launch.command.argv) and not launch.command.per_gpu
     return is_plain and is_gang_of_peers(run, launch)
-
-
-def _endpoint(rendezvous: Rendezvous) -> str:
-    address = f"[{rendezvous.address}]" if ":" in rendezvous.address else rendezvous.address
-    return f"{address}:{rendezvous.port}"

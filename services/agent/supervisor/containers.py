@@ -67,6 +67,7 @@ class ContainerSpec(NamedTuple):
     cores: Sequence[int] = ()
     memory_mib: int = 0
     umask: int = RUNTIME_UMASK
+    visible_gpus: Sequence[int] | None = None  # of `gpu_uuids`, if a role has only some
 
     def name_of(self, rank: int) -> str:
         return f"{self.name}-{rank}"
@@ -279,8 +280,9 @@ def _nvidia_gpus(container: ContainerSpec) -> list[str]:
 def _gpus_inside(container: ContainerSpec) -> dict[str, str]:
     """A container has only its own GPUs, and numbers them from 0."""
     uuids = container.gpu_uuids
-    names = uuids if any(each.startswith("MIG-") for each in uuids) else range(len(uuids))
-    listed = ",".join(map(str, names))
+    visible = range(len(uuids)) if container.visible_gpus is None else container.visible_gpus
+    has_slices = any(each.startswith("MIG-") for each in uuids)
+    listed = ",".join(uuids[index] if has_slices else str(index) for index in visible)
     if _nvidia_gpus(container):
         return {"CUDA_VISIBLE_DEVICES": listed}
     none = {"NVIDIA_VISIBLE_DEVICES": "void"}  # CUDA's images ask for all GPUs.

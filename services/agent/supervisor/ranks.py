@@ -1,4 +1,4 @@
-"""A run's main processes on a host: one, one for each GPU, or none if the host is only held."""
+"""A run's main processes on a host: one, one for each GPU or role, or none if it is only held."""
 
 import os
 from collections.abc import Collection, Iterator, Mapping
@@ -25,6 +25,8 @@ class Ranks:
         self._running: dict[int, int] = {}  # ranks, by pid
         self._exit_codes: list[int] = []  # in the order of their exits
         self._first_failed_rank: int | None = None
+        self._leaders = {rank for rank, own in enumerate(request.role_ranks) if own.is_leader}
+        self._succeeded: set[int] = set()
         self._failures: int | None = None  # the reading end of `ChildPipes.failures`
         self._spawns: list[Spawn] = []
 
@@ -33,6 +35,15 @@ class Ranks:
         """That of the first rank to fail, or 0 once all have succeeded, or else None."""
         failure = next(filter(None, self._exit_codes), None)
         return failure or (0 if self._exit_codes and not self._running else None)
+
+    @property
+    def has_leader_succeeded(self) -> bool:
+        return bool(self._leaders) and self._leaders <= self._succeeded
+
+    @property
+    def failed_role(self) -> str:
+        rank = self._first_failed_rank
+        return "" if rank is None else self._request.ranks[rank].get("TENURE_ROLE", "")
 
     @property
     def any_running(self) -> bool:
@@ -65,6 +76,8 @@ class Ranks:
                 if code and self._first_failed_rank is None:
                     self._first_failed_rank = rank
                 self._exit_codes.append(code)
+                if not code:
+                    self._succeeded.add(rank)
 
     def warn(self) -> bool:
         """Send the signal of --warn-before. Returns whether it reached a process that heeds it."""
@@ -115,11 +128,12 @@ class Ranks:
 
     def _start_one(self, rank: int, pipes: ChildPipes, is_cancelled: IsCancelled) -> int:
         """If a spawn fails, a fork tries again, because that can report what is wrong."""
-        if main_process.can_spawn(self._request):
-            self._spawns.append(spawn := Spawn(self._request, rank, pipes))
+        request = self._request.for_rank(rank)
+        if main_process.can_spawn(request):
+            self._spawns.append(spawn := Spawn(request, rank, pipes))
             if pid := spawn.pid(is_cancelled):
                 return pid
-        return main_process.fork(self._request, rank, pipes)
+        return main_process.fork(request, rank, pipes)
 
     def _mains(self) -> Iterator[Process]:
         """The ranks' commands, and the exec tasks that are to stop with the run."""

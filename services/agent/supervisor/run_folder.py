@@ -7,6 +7,7 @@
     output     the same as plain bytes, if the supervisor is of 0.1.0
     shipped    a slot with how much of the output the API has
     silence    a slot with the limits that a pause in its progress has passed, while it lasts
+    leader     exists once the job's leader has succeeded here, while other roles go on
     aftermath  the cleanup scripts that must run after it has ended
     grant      the run's part of the host, for an agent that adopts it
     fence      where its fence markers are, for an agent that adopts it
@@ -69,6 +70,14 @@ class SuspendResult(NamedTuple):
     fault: str = ""  # why a dump or a restore failed
 
 
+class RoleRank(NamedTuple):
+    """What one process of a job with roles has of its own, besides its variables."""
+
+    argv: list[str]
+    is_leader: bool
+    gpus: list[int]  # which of the run's GPUs on this host, counted from 0
+
+
 class RunRequest(NamedTuple):
     """What a supervisor is to run.
 
@@ -112,6 +121,8 @@ class RunRequest(NamedTuple):
     has_peers: bool = False  # whether the same command starts on other hosts, to train as one
     time_limit_seconds: float | None = None
     warn_before_seconds: float = 0
+    role_ranks: Sequence[RoleRank] = ()  # one for each of `ranks`, if the job has roles
+    other_ports: Sequence[int] = ()  # as `port`
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":
@@ -123,7 +134,16 @@ class RunRequest(NamedTuple):
             limits=RunLimits(*flat.limits),
             suspend=flat.suspend and SuspendPlan(*flat.suspend),
             container=flat.container and ContainerSpec(*flat.container),
+            role_ranks=[RoleRank(*fields) for fields in flat.role_ranks],
         )
+
+    def for_rank(self, rank: int) -> "RunRequest":
+        """The request as one process sees it, with its role's command and GPUs."""
+        if not self.role_ranks:
+            return self
+        own = self.role_ranks[rank]
+        container = self.container and self.container._replace(visible_gpus=own.gpus)
+        return self._replace(argv=own.argv, container=container)
 
     def set_umask(self) -> None:
         if self.umask is not None:
@@ -182,6 +202,7 @@ class RunFolder:
     output = _file("streams")
     plain_output = _file("output")
     silence = _file("silence")
+    leader_succeeded = _file("leader")
     shipped = _file("shipped")
     cleanup = _file("aftermath")
     suspension = _file("suspend")

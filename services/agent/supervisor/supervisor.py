@@ -121,6 +121,7 @@ class Supervisor:
         self._protection_notice = ProtectionNotice(self._stop, self._processes)
         self._was_warned = False
         self._has_stalled = False
+        self._has_leader_succeeded = False  # here, by itself
         self._started_at = boot_seconds()
         self._has_children = True
 
@@ -178,11 +179,12 @@ class Supervisor:
         self._capture.close()
 
     def _prepare_host(self) -> str:
-        """Run the site's `before` script, and check the port. Returns what went wrong, or ""."""
-        before, port = self._request.before, self._request.port
+        """Run the site's `before` script, and check the ports. Returns what went wrong, or ""."""
+        before, ports = self._request.before, (self._request.port, *self._request.other_ports)
         if before and (failure := scripts.run(before, self._is_cancelled)):
             return failure
-        return f"its port {port} is in use" if port and _is_port_in_use(port) else ""
+        taken = next((port for port in ports if port and _is_port_in_use(port)), None)
+        return f"its port {taken} is in use" if taken else ""
 
     def _start(self) -> str:
         """Start the main processes. Returns what went wrong, or ""."""
@@ -218,6 +220,7 @@ class Supervisor:
                 self._warning.mark_sent()
                 self._was_warned = self._ranks.warn() and self._request.reports_warning
             self._wait(until=min(self._stop.signal_at, self._warning.due, progress.due))
+            self._note_leader()
         was_stopped = self._ranks.exit_code is None
         if was_stopped:
             self._saving.look_before_stop()
@@ -229,6 +232,15 @@ class Supervisor:
         if (was_stopped or self._ranks.any_running) and boot_seconds() < self._stop.kill_at:
             self._stop_with_grace()
         return was_stopped
+
+    def _note_leader(self) -> None:
+        """The other roles here go on, since the leader may still need them on its other hosts."""
+        if self._ranks.has_leader_succeeded and not (
+            self._was_warned or self._has_leader_succeeded
+        ):
+            with suppress(OSError):  # The next turn tries again.
+                RunFolder(Path(self._request.run_folder)).leader_succeeded.touch()
+                self._has_leader_succeeded = True
 
     @property
     def _is_frozen(self) -> bool:
@@ -276,13 +288,18 @@ class Supervisor:
         code, abort_reason = self._ranks.exit_code, self._stop.abort_reason
         if is_shutdown or (abort_reason and (was_stopped or code)):
             return record._replace(ending="vanished", detail=abort_reason or SHUTTING_DOWN)
+        if self._has_leader_succeeded:  # How the other roles ended is of no account.
+            was_stopped, code = False, 0
         if self._suspender and self._suspender.is_suspended:
             return record._replace(ending="stopped")  # It has not exited, so it has no exit code.
         ending = "stopped" if was_stopped else "warned" if self._was_warned else "exited"
         if (ending, code) == ("exited", 0) and self._ranks.tee_exit_code:
             code, detail = FILE_INCOMPLETE_CODE, FILE_INCOMPLETE
             return record._replace(ending=ending, exit_code=code, detail=detail)
-        blame, detail = self._ranks.start_failure(self._is_cancelled) or (StartBlame.JOB, "")
+        failure = self._ranks.start_failure(self._is_cancelled) if code else None
+        blame, detail = failure or (StartBlame.JOB, "")
+        if code and not was_stopped and (role := self._ranks.failed_role):
+            detail = ", ".join(filter(None, (f"in the role {role}", detail)))
         if blame is not StartBlame.JOB and not was_stopped:
             # The code is kept if the job may be to blame. It fails with it if no host can start it.
             ending, code = "launch_failed", code if blame is StartBlame.EITHER else None

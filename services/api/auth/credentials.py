@@ -58,8 +58,11 @@ class RunTokens:
         )
 
     def require_own_job(self, token: TokenView, action: Action, job_in_path: object) -> None:
-        """A run's credential has a researcher's rights, but only on its own job's routes."""
-        if token.job is None or action is Action.IDENTIFY:
+        """A run's credential has a researcher's rights, but only on its own job's routes.
+
+        It may also find the endpoints of its owner's other jobs.
+        """
+        if token.job is None or action in (Action.IDENTIFY, Action.FIND_ENDPOINTS):
             return
         job = self._follower.cluster.jobs[token.job]
         names = set() if job.index is None else {f"{job.array}_{job.index}"}

@@ -16,19 +16,30 @@ from msgspec.structs import replace
 from tenure.schemas.assignment import Assignment, ImageId, Launch
 from tenure.schemas.config.health import MAX_COMMANDS
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunQuiet, RunReport
+from tenure.schemas.events import (
+    AgentReport,
+    Heartbeat,
+    HostJoined,
+    MilestonesReached,
+    RunExited,
+    RunQuiet,
+    RunReport,
+)
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
 from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.jobs import Milestones
 from tenure.schemas.limits import (
     MAX_CPUS_PER_HOST,
+    MAX_ENDPOINTS,
     MAX_EVENTS_PER_STEP,
     MAX_GPUS_PER_HOST,
     MAX_IMAGES_PER_QUERY,
 )
 from tenure.schemas.options.kinds import LARGEST
 from tenure.schemas.quiet import Quiet
+from tenure.schemas.roles import is_name
 from tenure.schemas.units import seconds_or_none
 from tenure.schemas.usage import UsageSampled, find_sample_fault
 from tenure.schemas.wording import plural
@@ -220,6 +231,8 @@ async def add_reports(
             checks.check_range("exit_code", report.exit_code or 0, least=-LARGEST)
         if isinstance(report, RunQuiet):
             _check_quiet(report.quiet)
+        if isinstance(report, MilestonesReached):
+            _check_milestones(report.milestones)
     await request.backend.writer.append(Topic.HOSTS, list(map(encode_event, data)))
 
 
@@ -256,6 +269,11 @@ def _check_quiet(quiet: Quiet) -> None:
     checks.check_range("the number of idle_gpus", len(quiet.idle_gpus), most=MAX_GPUS_PER_HOST)
     for gpu in quiet.idle_gpus:
         checks.check_range("each of idle_gpus", gpu, most=MAX_GPUS_PER_HOST - 1)
+
+
+def _check_milestones(milestones: Milestones) -> None:
+    if len(milestones.listening) > MAX_ENDPOINTS or not all(map(is_name, milestones.listening)):
+        raise BadInput(f"`listening` is wrong. List at most {MAX_ENDPOINTS} names of endpoints.")
 
 
 def _check_site_checks(numbers: tuple[int, ...]) -> None:

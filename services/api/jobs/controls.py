@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from tenure.projections.state.jobs import Job
 from tenure.schemas import events as e
-from tenure.schemas.decisions import Amend, Extend, Reserve, Unreserve
+from tenure.schemas.decisions import Amend, ChangeWait, Extend, Reserve, Unreserve
 from tenure.schemas.http.job_options import Terms
 from tenure.schemas.http.jobs import Changed, JobView
 from tenure.schemas.http.protocol import Conflict, NotFound
@@ -25,6 +25,7 @@ from tenure.services.api.errors import Forbidden
 from tenure.services.api.jobs.requests import with_terms
 from tenure.services.api.jobs.submissions import require_budget
 from tenure.services.api.jobs.views import job_view
+from tenure.services.api.jobs.waits import wait_change, without_waits
 from tenure.services.api.replica.lookup import JobSelection
 from tenure.services.api.replica.write_path import Decisions, error_in
 from tenure.services.api.request import ApiRequest
@@ -85,22 +86,29 @@ async def change_job(request: ApiRequest, id: FromPath[str], data: JSONBody[Term
 
     Null fields stay as they are, and a `time_limit` of 0 removes it.
     """
-    selection = await _select(request, id)
+    backend, selection = request.backend, await _select(request, id)
     if data.budget is not None:
         require_budget(data.budget, request.user)
     if not selection.live:
         raise Conflict(f"{_name(selection)} has ended, so it cannot change.")
     jobs = [*reversed(selection.waiting), *selection.running]
     since = {job.id: job.queued_since for job in jobs}
-    results = await _send(request, selection, _change_events(jobs, data, request.user.user))
+    by, rest, results = request.user.user, without_waits(data), []
+    if rest != data:  # This goes first, so that a job does not start on its other new terms.
+        results += await _send(
+            request, selection, [await wait_change(backend, selection, data, by)]
+        )
+    if rest == data or rest != Terms():
+        results += await _send(request, selection, _change_events(jobs, rest, by))
     errors = [error for error in map(error_in, results) if error]
     if len(errors) == len(results):
         raise errors[0]
     made = [each for decisions in results for each in decisions]
     kinds = (set(map(type, decisions)) for decisions in results)
     return Changed(
-        await job_view(request.backend, selection, request.user),
-        lost_age=any(each.since != since[each.job] for each in made if isinstance(each, Amend)),
+        await job_view(backend, selection, request.user),
+        lost_age=any(each.since != since[each.job] for each in made if isinstance(each, Amend))
+        or any(each.recalls for each in made if isinstance(each, ChangeWait)),
         lost_promise=any(Unreserve in each and Reserve not in each for each in kinds),
         extended=sum(isinstance(each, Extend) for each in made),
         refusals=tuple(map(str, errors)),
@@ -138,7 +146,7 @@ def _change_events(jobs: list[Job], terms: Terms, by: str) -> list[e.ChangeReque
 
 
 async def _send(
-    request: ApiRequest, selection: JobSelection, events: Sequence[e.JobControl]
+    request: ApiRequest, selection: JobSelection, events: Sequence[e.JobEvent]
 ) -> list[Decisions]:
     """In an array, it is not an error if a task has started or ended in the meantime."""
     results = []

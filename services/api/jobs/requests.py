@@ -5,6 +5,7 @@ options, or something that is not an option, are written out here.
 """
 
 from collections.abc import Mapping
+from operator import attrgetter
 from typing import Any
 
 from msgspec.structs import replace
@@ -14,7 +15,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec import find_shell_name_fault
 from tenure.schemas.http.job_options import Submission, Terms, options_given
 from tenure.schemas.jobs import Command, JobRequest
-from tenure.schemas.options.declarations import OPTIONS
+from tenure.schemas.options.declarations import OPTIONS, ROLES
 from tenure.schemas.options.kinds import convert_named
 from tenure.services.api import checks
 
@@ -23,17 +24,19 @@ MAX_ENVIRONMENT_BYTES = 1024 * 1024
 
 def request_of(submission: Submission, user: str, environment: Environment | None) -> JobRequest:
     """The request, without the jobs that it waits for. `user` owns it unless it names another."""
-    if not submission.command or not submission.command[0]:
-        raise BadInput("`command` is empty. Name a program to run.")
-    checks.check_no_nul("command", *submission.command)
+    argv = _main_command(submission)
+    checks.check_no_nul("command", *argv)
     if submission.user is not None:
         checks.check_user(user := submission.user)
     if submission.shell is not None:
         _check_shell(submission)
     given = options_given(submission)
     _check_required(given)
-    command = Command(submission.command, submission.folder, environment and environment.digest)
-    return _with_options(JobRequest(user, command), given)
+    command = Command(argv, submission.folder, environment and environment.digest)
+    request = _with_options(JobRequest(user, command), given)
+    if request.array and submission.array_limit is not None:
+        request = replace(request, array=replace(request.array, limit=submission.array_limit))
+    return _with_roles(request, submission) if submission.roles else request
 
 
 def with_terms(request: JobRequest, terms: Terms) -> JobRequest:
@@ -54,6 +57,29 @@ def environment_of(variables: dict[str, str] | None) -> Environment | None:
             f"{MAX_ENVIRONMENT_BYTES:,}. Unset its largest variables."
         )
     return environment
+
+
+def _main_command(submission: Submission) -> tuple[str, ...]:
+    """A job that has only its roles' commands is shown with its leader's."""
+    argv, roles = submission.command, submission.roles or {}
+    for name, role in roles.items():
+        if not (role.command or argv or [""])[0]:
+            raise BadInput(f"the role {name[:40]!r} has no `command`. Name a program to run.")
+    if roles and not argv:
+        argv = max(roles.values(), key=attrgetter("leader")).command
+    if not argv or not argv[0]:
+        raise BadInput("`command` is empty. Name a program to run.")
+    return argv
+
+
+def _with_roles(request: JobRequest, submission: Submission) -> JobRequest:
+    for name in ("gpus", "per_gpu"):
+        if getattr(submission, name):
+            raise BadInput(f"the job has roles, so only they can have `{name}`. Move it into one.")
+    assert request.command
+    commands, ports = ROLES.commands_in(submission.roles)
+    command = replace(request.command, roles=commands, endpoints=request.command.endpoints + ports)
+    return replace(request, gpus=sum(role.gpus for role in request.roles), command=command)
 
 
 def _with_options(request: JobRequest, given: Mapping[str, Any]) -> JobRequest:
@@ -86,6 +112,6 @@ def _check_required(given: Mapping[str, Any]) -> None:
 def _check_shell(submission: Submission) -> None:
     if fault := find_shell_name_fault(submission.shell):
         raise BadInput(fault)
-    for field in ("image", "array", "per_gpu"):
+    for field in ("image", "array", "per_gpu", "roles"):
         if getattr(submission, field):
             raise BadInput(f"a shell is one bash on its host, so it takes no `{field}`. Remove it.")

@@ -19,7 +19,7 @@ from tenure.projections.state.jobs import Job
 from tenure.schemas.decisions import Admit, Refuse
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.events import JobSubmitted
-from tenure.schemas.http.job_options import Submission
+from tenure.schemas.http.job_options import Submission, Terms
 from tenure.schemas.http.jobs import MAX_BATCH_JOBS, BatchResult, JobSummary, JobView
 from tenure.schemas.http.people import Role, TokenView
 from tenure.schemas.http.protocol import NotFound
@@ -141,12 +141,8 @@ def require_budget(budget: str | None, token: TokenView) -> None:
         )
 
 
-async def dependencies_of(submission: Submission, backend: Backend) -> tuple[After, ...]:
-    references = [
-        *((job, Awaited.OK) for job in submission.after_ok),
-        *((job, Awaited.ANY) for job in submission.after_any),
-        *((job, Awaited.NOT_OK) for job in submission.after_not_ok),
-    ]
+async def dependencies_of(terms: Terms, backend: Backend) -> tuple[After, ...]:
+    references = [(job, each) for each in Awaited for job in getattr(terms, f"after_{each}") or ()]
     if len(references) > MAX_DEPENDENCIES:
         raise BadInput(f"the job waits for over {MAX_DEPENDENCIES:,} jobs. Make those an array.")
     found = []
@@ -194,7 +190,7 @@ async def _resolved(after: After, backend: Backend) -> After:
     job = await backend.lookup.job(after.job)
     jobs = [job] if after.task else (await backend.lookup.with_tasks(job)).jobs
     succeeded = all(each.state is JobState.SUCCEEDED for each in jobs)
-    is_met = succeeded == (after.awaited is Awaited.OK)
+    is_met = after.awaited is Awaited.START or succeeded == (after.awaited is Awaited.OK)
     return replace(after, awaited=Awaited.ANY) if is_met else after
 
 

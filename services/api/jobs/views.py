@@ -16,9 +16,17 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.jobs import Job
 from tenure.schemas import causes as c
 from tenure.schemas.http.job_options import needs_view, options_view
-from tenure.schemas.http.jobs import JobSummary, JobView, RunView, WaitsFor
+from tenure.schemas.http.jobs import (
+    EndpointView,
+    GrantView,
+    JobSummary,
+    JobView,
+    RoleView,
+    RunView,
+    WaitsFor,
+)
 from tenure.schemas.http.people import TokenView
-from tenure.schemas.jobs import JobState, Member, Why
+from tenure.schemas.jobs import JobRequest, JobState, Member, Milestones, Why
 from tenure.schemas.notation import format_indices
 from tenure.schemas.units import MiB, Millis, amount_of, seconds, seconds_or_none
 from tenure.schemas.wording import plural
@@ -95,6 +103,10 @@ class JobViews:
             suspended=job.image is not None,
             out_of_memory=bool(exited and exited.out_of_memory),
             stalled=bool(exited and exited.stalled),
+            roles=_role_views(request, private) if request.roles else (),
+            begin=seconds_or_none(request.begin or None),
+            max_failures=request.max_failures,
+            grants=_grant_views(last.members) if last and request.roles else (),
         )
 
     def job(self, job: Job, runs: Sequence[RunSummary], private: bool) -> JobView:
@@ -107,6 +119,7 @@ class JobViews:
             command=command.argv if command else None,
             folder=command.folder if command else None,
             lease=job.request.lease,
+            endpoints=endpoint_views(job) if private else (),
         )
 
     def why(self, job: Job) -> Why:
@@ -121,7 +134,10 @@ class JobViews:
     def _waits_for(self, job: Job) -> WaitsFor | None:
         if not job.gated or job.ended is not None:
             return None
-        return WaitsFor.JOBS if self._cluster.gates.of(job).awaits else WaitsFor.ARRAY_LIMIT
+        gate = self._cluster.gates.of(job)
+        if gate.awaits:
+            return WaitsFor.JOBS
+        return WaitsFor.TIME if gate.begin > self._now else WaitsFor.ARRAY_LIMIT
 
 
 def current_views(backend: Backend) -> JobViews:
@@ -172,6 +188,35 @@ def group_waiting_tasks(jobs: Iterable[Job]) -> list[list[Job]]:
     return [group for group in groups.values() if len(group) > 1]
 
 
+def endpoint_views(job: Job) -> tuple[EndpointView, ...]:
+    """A run that has been told to stop is about to close its ports, so none of them is ready."""
+    if not ((run := job.run) and run.rendezvous):
+        return ()
+    views = []
+    for each in run.rendezvous.endpoints:
+        is_open = run.notice is None and each.host not in run.left
+        is_ready = is_open and each.name in run.milestones_on.get(each.host, Milestones()).listening
+        views.append(EndpointView(job.id, run.number, *astuple(each), is_ready))
+    return tuple(views)
+
+
+def _role_views(request: JobRequest, private: bool) -> tuple[RoleView, ...]:
+    command = request.command if private else None
+    argvs = {each.role: each.argv or command.argv for each in command.roles} if command else {}
+    return tuple(
+        RoleView(role.name, role.leader, role.gpus, needs_view(role.needs), argvs.get(role.name))
+        for role in request.roles
+    )
+
+
+def _grant_views(members: Sequence[Member]) -> tuple[GrantView, ...]:
+    return tuple(
+        GrantView(member.host, each.role, each.gpus, amount_of(each.millicpus), each.memory_mib)
+        for member in members
+        for each in member.roles or [member.as_role("")]
+    )
+
+
 def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:
     counts = Counter(task.state for task in tasks)
     return {state: counts[state] for state in JobState}
@@ -194,6 +239,7 @@ def _run_view(run: RunSummary) -> RunView:
         work_lost=seconds(run.work_lost),
         suspended=run.suspended,
         restored=run.restored,
+        grants=_grant_views(run.members),
     )
 
 

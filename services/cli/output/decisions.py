@@ -17,7 +17,7 @@ def decision_subject(decision: d.Decision) -> str:
             return f"job {job} on {first_few([member.host for member in members])}"
         case d.LoseRun(host, job) | d.ConfirmGone(host, job):
             return f"job {job} on {host}"
-        case d.Admit() | d.LetIn() if len(jobs := d.jobs_of(decision)) > 1:
+        case d.Admit() | d.LetIn() | d.ChangeWait() if len(jobs := d.jobs_of(decision)) > 1:
             return f"jobs {jobs[0]} to {jobs[-1]}"
         case d.CallPerson(number=number) | d.EndCall(number=number):
             return f"call {number}"
@@ -64,7 +64,15 @@ def decision_details(decision: d.Decision, now: Millis) -> str:
             return f"run {run}, min runtime {format_duration(min_runtime)}, {time_limit}"
         case d.Preempt(run=run) | d.Stop(run=run) | d.Demote(run=run):
             return f"run {run}"
-        case d.Leave() | d.NoteIdle() | d.NoteQuiet() | d.Blame() | d.LoseRun() | d.ConfirmGone():
+        case (
+            d.Leave()
+            | d.NoteIdle()
+            | d.NoteQuiet()
+            | d.NoteMilestones()
+            | d.Blame()
+            | d.LoseRun()
+            | d.ConfirmGone()
+        ):
             return f"run {decision.run} on {decision.host}"
         case d.EndRun(run=run, outcome=outcome, exit_code=code):
             return f"run {run} {outcome}{exit_suffix(code)}"

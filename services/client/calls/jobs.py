@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar, Unpack
+from typing import Any, Generic, TypeVar, Unpack, cast
 
 import msgspec
 
@@ -13,6 +13,7 @@ from tenure.schemas.http.jobs import (
     MAX_PAGE_JOBS,
     BatchResult,
     Changed,
+    EndpointView,
     JobSummary,
     JobView,
 )
@@ -63,7 +64,7 @@ class JobCalls(BaseClient, Generic[Handle]):
 
     @call
     @shows_keywords
-    async def submit(self, /, command: Words, **options: Unpack[JobOptions]) -> Handle:
+    async def submit(self, /, command: Words = (), **options: Unpack[JobOptions]) -> Handle:
         """Submit a job, and return once it is in the journal."""
         return await JobCalls[Handle].submit_prepared(self, prepare(command, **options))
 
@@ -92,7 +93,7 @@ class JobCalls(BaseClient, Generic[Handle]):
 
     @call
     @shows_keywords
-    async def dry_run(self, /, command: Words, **options: Unpack[JobOptions]) -> Why:
+    async def dry_run(self, /, command: Words = (), **options: Unpack[JobOptions]) -> Why:
         """What would become of a job if it were submitted now."""
         return await JobCalls.dry_run_prepared(self, prepare(command, **options))
 
@@ -185,6 +186,24 @@ class JobCalls(BaseClient, Generic[Handle]):
             if (left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeout(f"job {job} is still {view.state} at the timeout. It goes on.")
 
+    @call
+    async def endpoint(
+        self, job: JobId, name: str | None = None, timeout: Duration | None = None
+    ) -> EndpointView:
+        """Wait until a job listens on an endpoint, through its preemptions and any outage.
+
+        `str()` of the result is ADDRESS:PORT. This raises `Conflict` once the job has ended, and
+        `WaitTimeout` after `timeout`.
+        """
+        left = FOR_EVER if timeout is None else in_seconds(timeout) or 0
+        deadline, path = time.monotonic() + left, f"{_path(job)}/endpoint"
+        while True:
+            asked = request("GET", path, name=name, wait=round(min(left, MAX_WAIT_SECONDS), 3))
+            if found := await self._ask(asked, EndpointView | None, retry_for=left):  # type: ignore[arg-type]
+                return cast(EndpointView, found)
+            if (left := deadline - time.monotonic()) <= 0:
+                raise WaitTimeout(f"job {job} does not listen there yet, at the timeout.")
+
     @blocking.stream
     async def logs(
         self, job: JobId, *, follow: bool = False, on_gap: OnGap | None = None
@@ -257,6 +276,12 @@ class JobHandle:
     @call
     async def why(self) -> Why:
         return await JobCalls.why(self._client, self.id)
+
+    @call
+    async def endpoint(
+        self, name: str | None = None, timeout: Duration | None = None
+    ) -> EndpointView:
+        return await JobCalls.endpoint(self._client, self.id, name, timeout)
 
     @call
     async def output(self, *, stream: str | None = None, on_gap: OnGap | None = None) -> str:

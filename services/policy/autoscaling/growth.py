@@ -12,7 +12,8 @@ from tenure.schemas.decisions import Grow
 from tenure.services.policy import caps, tuning
 from tenure.services.policy.autoscaling.purchases import purchases_for, why_tier_blocked
 from tenure.services.policy.autoscaling.vacancies import Vacancies
-from tenure.services.policy.placement.layouts import is_gang, suited_hosts
+from tenure.services.policy.placement.layouts import is_gang, roles_of, suited_hosts
+from tenure.services.policy.placement.search import find_room
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption import cap_victims
@@ -65,12 +66,28 @@ def _find_hosts_for_jobs(
             counted = counted_in.get(job.id)
             if counted and (may_grow or _prefers(job, counted.pool, pool)):
                 continue
-            if not _is_capped(plan, job, counted_in) and (
-                vacancies.fill(job) or (may_grow and _provide_for(plan, vacancies, job))
-            ):
+            if not _is_capped(plan, job, counted_in) and _serve(plan, vacancies, job, may_grow):
                 counted_in[job.id], served = _Prospective(job, pool), served + 1
             elif (misses := misses + 1) == tuning.JOBS_PER_QUEUE:
                 break
+
+
+def _serve(plan: Plan, vacancies: Vacancies, job: Job, may_grow: bool) -> bool:
+    """Finds it empty hosts or asks for new ones. For roles, it does so only if all can be served."""
+    if not job.request.roles:
+        return vacancies.fill(job) or (may_grow and _provide_for(plan, vacancies, job))
+    snapshot = vacancies.snapshot
+    roles = [(snapshot.of(pool), role) for pool, role in roles_of(snapshot.pool, job)]
+    trials = ((Vacancies(own), role) for own, role in roles if not find_room(own, role))
+    if not all(each.fill(role) or purchases_for(each, role) for each, role in trials):
+        return False
+    served = []
+    for own, role in roles:  # Hosts that were grown for GPUs also bring CPUs, so those go last.
+        each = vacancies if own is snapshot else Vacancies(own)
+        needs_none = own is not snapshot and find_room(own, role)
+        served.append(needs_none or _serve(plan, each, role, may_grow))
+        vacancies.wanted |= each.wanted
+    return all(served)
 
 
 def _queues(snapshot: PoolSnapshot) -> Iterator[Sequence[Job]]:

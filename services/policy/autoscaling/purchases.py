@@ -10,7 +10,7 @@ from tenure.schemas.config.pools import PoolConfig, Tier
 from tenure.schemas.units import HOUR, Millis, format_duration
 from tenure.schemas.wording import plural
 from tenure.services.policy.autoscaling.vacancies import Vacancies, group_of
-from tenure.services.policy.placement.layouts import Layout, fits_ready_hosts, layouts_of
+from tenure.services.policy.placement.layouts import Layout, fits_ready_hosts, layouts_of, roles_of
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 
 Purchases = list[tuple[Tier, int]]  # so many hosts of each
@@ -33,6 +33,9 @@ def purchases_for(vacancies: Vacancies, job: Job) -> Purchases:
 
 def describe_growth(snapshot: PoolSnapshot, job: Job) -> str:
     """What the pool's tiers can do for a job that waits."""
+    if job.request.roles:
+        roles = roles_of(snapshot.pool, job)
+        return next(filter(None, (describe_growth(snapshot.of(p), role) for p, role in roles)), "")
     if not (options := list(_options(snapshot, job))):
         return ""
     if not job.min_runtime:

@@ -1,7 +1,7 @@
 """Says why a job waits and what would start it sooner, or what is going to happen to its run."""
 
 from tenure.projections.state.cluster import Cluster
-from tenure.projections.state.jobs import Job, admitted
+from tenure.projections.state.jobs import Job, admitted, width_of
 from tenure.projections.state.pool import Unit
 from tenure.projections.state.stranding import stranded_on
 from tenure.schemas import causes as c
@@ -19,7 +19,7 @@ from tenure.services.policy.notifications import restart_warning
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.eligibility import is_spared
 from tenure.services.policy.preemption.reservations import cause_of_preempting
-from tenure.services.policy.queue.dependencies import describe_awaited
+from tenure.services.policy.queue.dependencies import describe_awaited, describe_begin
 from tenure.services.policy.queue.order import place_in_line
 from tenure.services.policy.runs.hangs import hang_warning
 
@@ -75,6 +75,7 @@ class Explainer:
             raise BadInput(terms.reason)
         job, opening = admitted(terms, self._now), "the job would ask for"
         awaited = describe_awaited(self._cluster, request.after)
+        awaited = awaited or describe_begin(request.begin, self._now)
         if wait := "it would be held" if request.hold else awaited:
             return Why(f"{opening} {_asked(job)}: {wait}.")
         return self.why_waiting(job, opening)
@@ -171,6 +172,9 @@ def _drain_warning(cluster: Cluster, job: Job) -> str:
 
 def _asked(job: Job) -> str:
     needs, unit = job.request.needs, Unit.of(job.request.gpus)
+    if roles := job.request.roles:
+        sizes = (f"{plural(width_of(r), Unit.of(r.gpus))} for {r.name}" for r in roles)
+        return ", ".join(sizes)
     if not needs.shares_gpus:
         return plural(job.width, unit)
     part = format_size(needs.gpu_memory_mib) if needs.gpu_memory_mib else needs.gpu_part / WHOLE

@@ -35,7 +35,7 @@ def pending_reason(dry_run: DryRun, job: Job) -> PendingReason:
     if job.deferred_until is not None or job.held:
         return PendingReason(job.reason)
     if job.gated:
-        return PendingReason(dependencies.describe_wait(snapshot.cluster, job))
+        return PendingReason(dependencies.describe_wait(snapshot.cluster, job, snapshot.now))
     if job.reservation is not None:
         return _reserved(snapshot, job)
     kind = dry_run.of(job).feasibility
@@ -86,7 +86,7 @@ def _in_queue(dry_run: DryRun, job: Job) -> PendingReason:
     elif kind is Feasibility.IDLE_ONLY:
         reason = _idle_only(snapshot, job)
     else:
-        reason = _too_few_eligible(snapshot, job, eligible)
+        reason = _cpu_role_blocked(snapshot, job) or _too_few_eligible(snapshot, job, eligible)
     if job.debug and (limit := debug_lane.why_blocked(snapshot, job)):
         return reason._replace(brief=f"it may not use the debug lane, as {limit}; {reason.brief}")
     return reason
@@ -147,6 +147,16 @@ def _must_preempt(dry_run: DryRun, job: Job, placement: Placement) -> PendingRea
 def _idle_only(snapshot: PoolSnapshot, job: Job) -> PendingReason:
     cause = f"{job.budget} has no share" if job.min_runtime else "it is unallocated"
     return PendingReason(f"{cause}, so it takes only what is idle, and {shortfall(snapshot, job)}")
+
+
+def _cpu_role_blocked(snapshot: PoolSnapshot, job: Job) -> PendingReason | None:
+    """In a job with GPUs, a role with none competes for CPUs, where the standings differ."""
+    for role in job.request.roles if job.request.gpus else ():
+        dry_run, alone = DryRun(snapshot.of(snapshot.pool.twin)), job.as_role(role)
+        if not role.gpus and dry_run.of(alone).placement is None:
+            brief, detail = _in_queue(dry_run, alone)
+            return PendingReason(f"for {role.name}, {brief}", detail)
+    return None
 
 
 def _too_few_eligible(snapshot: PoolSnapshot, job: Job, eligible: Parts) -> PendingReason:

@@ -10,10 +10,13 @@ from tenure.services.policy.placement import topology
 from tenure.services.policy.placement.amounts import shortage
 from tenure.services.policy.placement.layouts import Layout, layouts_of, suited_hosts
 from tenure.services.policy.placement.offers import gpu_part_on, grant
+from tenure.services.policy.placement.search import Search
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 
 
 def shortfall(snapshot: PoolSnapshot, job: Job) -> str:
+    if job.request.roles:
+        return _shortfall_of_roles(snapshot, job)
     pool, unit, needs = snapshot.pool, snapshot.pool.unit, job.request.needs
     layout = layouts_of(pool, job.shape)[0]
     hosts = [slots for slots in suited_hosts(pool, job) if slots.ready]
@@ -42,6 +45,14 @@ def shortfall(snapshot: PoolSnapshot, job: Job) -> str:
     if needs.devices:
         return f"the hosts with {unit}s free have too few of its devices free"
     return f"the debug lane keeps {plural(snapshot.headroom, unit)} free"
+
+
+def _shortfall_of_roles(snapshot: PoolSnapshot, job: Job) -> str:
+    for role in job.request.roles:
+        own, alone = snapshot.of(snapshot.pool.for_gpus(role.gpus)), job.as_role(role)
+        if not Search(own, alone).free():
+            return f"for {role.name}, {shortfall(own, alone)}"
+    return "there is room for each of its roles, but not for all at once"
 
 
 def _usable(slots: Slots, job: Job) -> int:

@@ -29,7 +29,7 @@ def suggestions(dry_run: DryRun, job: Job) -> Iterator[str]:
     narrower = (varied(width, job.min_runtime) for width in _narrower(snapshot, job))
     shorter = (varied(job.width, time) for time in _other_min_runtimes(snapshot, job))
     found = _first_before(dry_run, narrower, start) + _first_before(dry_run, shorter, start)
-    if in_debug_lane and not job.request.needs.hosts and snapshot.policy.debug_lane:
+    if in_debug_lane and _may_be_narrowed(job) and snapshot.policy.debug_lane:
         best = min(map(dry_run.start_of, found), default=start)
         found += _first_before(dry_run, [varied(tuning.DEBUG_GPUS, least)], best)
     for variant in found:
@@ -42,12 +42,18 @@ def _first_before(dry_run: DryRun, variants: Iterable[Job], time: Millis) -> lis
     return list(islice((each for each in variants if dry_run.start_of(each) < time), 1))
 
 
+def _may_be_narrowed(job: Job) -> bool:
+    return not (job.request.needs.hosts or job.request.roles)
+
+
 def _narrower(snapshot: PoolSnapshot, job: Job) -> Iterator[int]:
+    if not _may_be_narrowed(job):
+        return
     layouts, width = layouts_of(snapshot.pool, job.shape), job.request.gpus
-    size = layouts[0].each if layouts and not job.request.needs.hosts else width or 1
+    size = layouts[0].each if layouts else width or 1
     while width := width // 2:
         width -= width % size if width > size else 0
-        if not job.request.needs.hosts and layouts_of(snapshot.pool, (width, job.request.needs)):
+        if layouts_of(snapshot.pool, (width, job.request.needs)):
             yield width
 
 
@@ -73,7 +79,7 @@ def _variant(snapshot: PoolSnapshot, job: Job, width: int, min_runtime: Millis) 
         width=width,
         parts=job.parts // job.width * width,
         min_runtime=min_runtime,
-        debug=debug_lane.is_debug_job(snapshot.policy, gpus, min_runtime),
+        debug=not job.request.roles and debug_lane.is_debug_job(snapshot.policy, gpus, min_runtime),
         queued_since=snapshot.now,
         reservation=None,
     )

@@ -11,6 +11,7 @@ from tenure.projections.state.jobs import Job, Shape, admitted, constraints_of, 
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas import causes as c
 from tenure.schemas.decisions import Admit, Refusal, Refuse
+from tenure.schemas.endpoints import endpoint_faults
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.limits import (
     MAX_LIVE_JOBS,
@@ -19,11 +20,13 @@ from tenure.schemas.limits import (
     MAX_TEXT_LENGTH,
 )
 from tenure.schemas.needs import Needs, need_faults
+from tenure.schemas.roles import role_faults
 from tenure.schemas.units import LONGEST_DURATION, Millis, format_duration
 from tenure.schemas.wording import plural
 from tenure.services.policy import caps
 from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.services.policy.handlers.protection import Policies, protection_for, why_not_allowed
+from tenure.services.policy.handlers.whole_hosts import with_whole_hosts
 from tenure.services.policy.placement.layouts import layouts_of, why_never_fits
 from tenure.services.policy.queue import debug_lane
 from tenure.services.policy.queue.dependencies import gate_faults
@@ -31,14 +34,14 @@ from tenure.services.policy.queue.dependencies import gate_faults
 MAX_BUDGETS_LISTED = 12
 _NO_NEEDS = Needs()
 _RESTRICTIONS = "one host for each way of restricting accounts"  # a key of `Pool.cache`
-_NEVER_CHANGED = ("user", "key", "hold", "lease")
+_NEVER_CHANGED = ("user", "key", "hold", "lease", "roles", "begin", "max_failures")
 
 
 def admit(
     cluster: Cluster, now: Millis, request: JobRequest, is_vouched_for: bool = True
 ) -> Admit | Refuse:
     """A request is vouched for if an API has checked its sender's token."""
-    user, key = request.user, request.key
+    user, key, request = request.user, request.key, with_whole_hosts(cluster, request)
     if fault := next(_text_faults(request), None):
         return Refuse(Refusal.INVALID, fault, None, user[:MAX_TEXT_LENGTH], key)
     if key is not None and (earlier := cluster.keys.get((user, key))):
@@ -58,7 +61,7 @@ def admit_change(cluster: Cluster, now: Millis, job: Job, asked: JobRequest) -> 
 
     The terms leave those out: repeated for every task, they could make a step too large.
     """
-    request = changed_request(job, asked)
+    request = with_whole_hosts(cluster, changed_request(job, asked))
     if request == changed_request(job, job.request):
         return Refuse(Refusal.REPEATED, f"job {job.id} has those terms already", job.id)
     faults = chain(_text_faults(request), _term_faults(cluster, request))
@@ -76,7 +79,7 @@ def _terms(
     cluster: Cluster, now: Millis, request: JobRequest, budget: str, old: Job | None = None
 ) -> Admit | str:
     account = _restricted_account(cluster, request)
-    shape = width_of(request), constraints_of(request.needs, account) or request.needs
+    shape = width_of(request), constraints_of(request, account) or request.needs
     if isinstance(pools := _pools(cluster, request, shape), str):
         return pools
     policies = _policies(cluster, pools)
@@ -127,7 +130,7 @@ def _within_caps(cluster: Cluster, now: Millis, terms: Admit, old: Job | None) -
 
 def _is_debug(cluster: Cluster, request: JobRequest, min_runtime: Millis) -> bool:
     is_small = debug_lane.is_debug_job(cluster.config.policy, request.gpus, min_runtime)
-    return is_small and request.needs.hosts < 2
+    return is_small and request.needs.hosts < 2 and not request.roles
 
 
 def _budget_of(cluster: Cluster, request: JobRequest) -> str:
@@ -222,9 +225,12 @@ def _refuse_repeat(earlier: Job, request: JobRequest) -> Refuse:
 
 
 def _comparable(request: JobRequest) -> JobRequest:
-    """A retry may come from another shell, so its environment and umask do not count."""
+    """A retry may come from another shell, so its environment and umask do not count.
+
+    Nor does its time to begin, which may have been given as a time from now.
+    """
     command = request.command and replace(request.command, environment=None, umask=None)
-    return replace(request, command=command)
+    return replace(request, command=command, begin=None)
 
 
 def _text_faults(request: JobRequest) -> Iterator[str]:
@@ -245,8 +251,10 @@ def _text_faults(request: JobRequest) -> Iterator[str]:
     if command := request.command:
         if not command.argv or not command.argv[0]:
             yield "the command is empty. Name a program to run."
-        if any("\0" in text for text in (*command.argv, command.folder)):
+        of_roles = (word for role in command.roles for word in role.argv)
+        if any("\0" in text for text in (*command.argv, *of_roles, command.folder)):
             yield "the command or its folder holds a NUL character. Remove it."
+        yield from endpoint_faults(command.endpoints, [role.name for role in request.roles])
 
 
 def _term_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
@@ -273,6 +281,8 @@ def _term_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
         yield f"a job cannot have {request.gpus} GPUs. Ask for 0 or more."
     if not 0 <= request.retries <= MAX_RETRIES:
         yield f"a job cannot have {request.retries:,} retries. Ask for 0 to {MAX_RETRIES}."
+    if request.roles:
+        yield from role_faults(request.roles, request.gpus, request.needs)
     if request.needs != _NO_NEEDS:
         yield from need_faults(request.needs, request.gpus)
     webhook, allowed = request.command and request.command.webhook, cluster.config.jobs.webhooks

@@ -14,10 +14,10 @@ from tenure.services.policy import notifications
 from tenure.services.policy.autoscaling import orders
 from tenure.services.policy.handlers import admission, budget_changes, configuration, job_controls
 from tenure.services.policy.hosts import drains, membership, remediation
-from tenure.services.policy.runs import hangs, idleness, run_exit
+from tenure.services.policy.runs import hangs, idleness, milestones, run_exit
 
 # Text in these events is copied into causes, which any number of decisions may repeat.
-_FROM_PEOPLE = e.JobControl | e.AdminEvent
+_FROM_PEOPLE = e.JobControl | e.WaitChangeRequested | e.AdminEvent
 _ABOUT_KNOWN_HOSTS = e.HostControl | (
     e.HostSilent | e.HostChecked | e.RepairEnded | e.GpusBusy | e.ReclaimNoticed
 )
@@ -66,6 +66,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.ReleaseRequested: job_controls.release,
     e.RequeueRequested: job_controls.requeue,
     e.ChangeRequested: job_controls.change,
+    e.WaitChangeRequested: job_controls.change_wait,
     e.RunExited: run_exit.run_exited,
     e.HostJoined: membership.join,
     e.HostSilent: membership.lose,
@@ -75,6 +76,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.RepairEnded: remediation.repair_ended,
     e.RunIdle: idleness.run_idle,
     e.RunQuiet: hangs.run_quiet,
+    e.MilestonesReached: milestones.reached,
     e.CallEnded: notifications.call_ended,
     e.ReclaimNoticed: orders.reclaim,
     e.OrderCarriedOut: orders.carried_out,

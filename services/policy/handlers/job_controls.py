@@ -13,6 +13,7 @@ from tenure.schemas.units import Millis
 from tenure.services.policy.handlers import admission, extension
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption import reservations
+from tenure.services.policy.queue import dependencies
 from tenure.services.policy.runs.run_exit import stop
 
 
@@ -95,6 +96,28 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
         yield from _amend_keeping_start(cluster, now, job, terms, why)
 
 
+def change_wait(
+    cluster: Cluster, now: Millis, event: e.WaitChangeRequested
+) -> Iterator[d.Decision]:
+    """Jobs that are in the queue leave it only if the new terms would have kept some of them out."""
+    gate = cluster.gates.by_id.get(event.job)
+    ids = range(event.job, event.job + (gate.size if gate else 1))
+    jobs = [job for id in ids if (job := cluster.live.get(id)) and job.gate in (None, event.job)]
+    if not (unstarted := [job for job in jobs if not job.runs]):
+        reason = f"job {event.job} has started or ended, so it waits for nothing"
+        yield d.Refuse(d.Refusal.CONFLICT, reason, event.job)
+        return
+    if fault := next(dependencies.change_faults(cluster, event, ids), None):
+        yield d.Refuse(d.Refusal.INVALID, fault, event.job)
+        return
+    begin, limit = event.begin if (event.begin or 0) > now else None, event.array_limit
+    is_over_limit = gate is not None and 0 < limit < gate.active
+    recalls = bool(begin or is_over_limit) or not all(map(cluster.gates.is_met, event.after))
+    why = c.Requested(c.RequestKind.CHANGED, event.by)
+    yield from reservations.end_reservations(unstarted if recalls else (), why)
+    yield d.ChangeWait(event.job, len(ids), event.after, begin, limit, recalls, why)
+
+
 def _forgoes_image(old: JobRequest, new: JobRequest) -> bool:
     return new.gpus != old.gpus or new.needs.hosts > 1 or new.suspend is Suspend.NEVER
 
@@ -107,7 +130,7 @@ def _is_enlarged(old: Job, new: Job) -> bool:
         terms.append("min_runtime")
     if (old.request.grace, new.request.grace) != (None, None):
         terms.append("grace")
-    amounts = ("gpu_part", "gpu_memory_mib", "millicpus", "memory_mib", "hosts")
+    amounts = ("gpu_part", "gpu_memory_mib", "millicpus", "memory_mib", "hosts", "exclusive")
     return (
         (new.budget, bool(new.request.gpus)) != (old.budget, bool(old.request.gpus))
         or any(getattr(new, term) > getattr(old, term) for term in terms)

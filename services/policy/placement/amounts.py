@@ -19,6 +19,7 @@ from tenure.projections.state.allocations import (
     peak_load,
 )
 from tenure.projections.state.slots import Slots, indices_of, mask_of
+from tenure.schemas.jobs import Member
 from tenure.schemas.units import NEVER, WHOLE, Millis, Parts
 from tenure.services.policy.placement.offers import Offer, SearchScope, devices_for, grant
 from tenure.services.policy.placement.topology import best_connected
@@ -43,6 +44,8 @@ def _with_cpu_slots(scope: SearchScope, offer: Offer) -> Offer | None:
     cpu_slots = offer.slots.twin
     if not (cpu_slots.running or cpu_slots.reserved):
         return offer
+    if any(each.job.request.gpus for each in cpu_slots.reserved.values()):
+        return None  # That is a role of a job with GPUs, whose budget may stand lower than this.
     eviction = scope.eviction(run.job for run in cpu_slots.running.values())
     if eviction is None or (cpu_slots.reserved and scope.until != NEVER):
         return None
@@ -54,7 +57,12 @@ def _within_supply(scope: SearchScope, offer: Offer) -> Offer | None:
     slots, job = offer.slots, scope.job
     if (devices := _devices(scope, slots)) is None:
         return None
-    new = Allocation(job, offer.mask, grant(job.request, slots, offer.mask, devices))
+    member = grant(job.request, slots, offer.mask, devices)
+    if earlier := scope.earlier.get(slots):
+        member = Member.of_roles(slots.host, (*earlier.roles, member.as_role("")))
+        if slots.supply.is_less_than(member.millicpus, member.memory_mib):
+            return None
+    new = Allocation(scope.whole_job, mask_of(member.gpus or member.cpus), member)
     if scope.candidates is None:
         return None if shortage(slots, new, set()) else replace(offer, devices=devices)
     clashing = {id for id, run in slots.running.items() if run.clashes_with(new)}
@@ -102,7 +110,9 @@ def _devices(scope: SearchScope, slots: Slots) -> tuple[int, ...] | None:
     snapshot, others = scope.snapshot, [*slots.reserved.values()]
     if not slots.is_taken_for(scope.job):  # Otherwise those are gone before it starts.
         others += [*slots.twin.running.values(), *slots.twin.reserved.values()]
-    unavailable = {i for each in others if each.job is not scope.job for i in each.member.devices}
+    members = [each.member for each in others if each.job is not scope.whole_job]
+    members += filter(None, map(scope.earlier.get, (slots, slots.twin)))
+    unavailable = {index for member in members for index in member.devices}
     ranks = {}
     for run in slots.running.values():
         job, member = run.job, run.member

@@ -26,6 +26,8 @@ def filters_for(shape: Shape, unit: Unit) -> Iterator[Filter]:
     needs = shape[1]
     if isinstance(needs, Constraints):
         yield from _constraints(needs, unit)
+    if needs.exclusive:
+        yield _exact_size(shape, unit)
     if needs.gpu_models:
         yield _model(needs.gpu_models)
     yield from map(_label, (*needs.labels, *([needs.within] if needs.within else [])))
@@ -76,6 +78,22 @@ def _account(account: str) -> Filter:
         "Submit with an ordinary user's token"
         if account == "root"
         else "Have the agents started as root or, if all trust each other, with --shared-account",
+    )
+
+
+def _exact_size(shape: Shape, unit: Unit) -> Filter:
+    """Only on a host of its own size does a job leave no slot to others."""
+    each = shape[0] // (shape[1].hosts or 1)
+    if unit is Unit.GPU:
+        return Filter(
+            f"exactly {plural(each, unit)}",
+            lambda spec: spec.gpus == each,
+            lambda specs: f"they have {_listed(str(spec.gpus) for spec in specs)}",
+        )
+    return Filter(
+        f"no GPU and exactly {plural(each, unit)}",
+        lambda spec: not spec.gpus and spec.cpus == each,
+        lambda specs: f"they have {_listed(str(spec.cpus) for spec in specs)}",
     )
 
 

@@ -111,5 +111,6 @@ def _pick(slots: Slots, usable: Mask, count: int) -> Mask:
 
 def _leaves_headroom(scope: SearchScope, slots: Slots, taken: Mask, count: int) -> bool:
     job = scope.job
-    may_use_headroom = scope.in_debug_lane or count < job.width or job.reservation is not None
+    is_gang = count < job.width or scope.role_of is not None
+    may_use_headroom = scope.in_debug_lane or is_gang or job.reservation is not None
     return may_use_headroom or headroom.is_left(scope.snapshot, job, slots, taken)

@@ -66,7 +66,7 @@ def _is_freeing_pair(snapshot: PoolSnapshot, slots: Slots) -> bool:
 def _coming_free(snapshot: PoolSnapshot) -> dict[Slots, int]:
     coming: dict[Slots, int] = {}
     for job in snapshot.pool.stopping.values():
-        for member in job.running.members:
+        for member in (each for each in job.running.members if each.gpus):
             slots = snapshot.pool.hosts[member.host]
             mask = slots.running[job.id].mask & slots.spare & ~slots.reserved_mask
             if mask and slots.ready:

@@ -1,7 +1,7 @@
 """How a job could be laid out on a pool's hosts, whatever is running there now.
 
 It takes one host if one is large enough, or the number of hosts that it asks for, or else several
-whole hosts of one size.
+whole hosts of one size. Each role of a job is laid out so, and the job then counts as a gang.
 """
 
 from collections import Counter
@@ -9,17 +9,19 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tenure.projections.state.allocations import Mask
-from tenure.projections.state.jobs import Job, Shape
+from tenure.projections.state.jobs import Job, Shape, role_shape, roles_in
 from tenure.projections.state.pool import Pool, Unit
 from tenure.projections.state.slots import Slots, indices_of, mask_of
 from tenure.projections.state.stranding import footprint
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.needs import Needs, label_value
-from tenure.schemas.units import Parts
+from tenure.schemas.roles import JobRole
+from tenure.schemas.units import WHOLE, Parts
 from tenure.schemas.wording import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.filters import filters_for
 from tenure.services.policy.placement.offers import gpu_part_on
+from tenure.services.policy.placement.role_packing import Demand, all_fit
 from tenure.services.policy.placement.topology import grouped
 
 
@@ -48,11 +50,32 @@ def layouts_of(pool: Pool, shape: Shape) -> tuple[Layout, ...]:
     if found is None:
         if len(pool.cache) >= tuning.SHAPES_REMEMBERED:
             pool.cache.clear()
-        kinds = _host_kinds(pool)
-        for each in filters_for(shape, pool.unit):
-            kinds = [kind for kind in kinds if each.passes(kind.spec)]
-        found = pool.cache[shape] = tuple(_layouts(kinds, *shape))
+        layouts = _layouts_of_roles if roles_in(shape) else _layouts_on_suited_hosts
+        found = pool.cache[shape] = tuple(layouts(pool, shape))
     return found
+
+
+def in_placing_order(pool: Pool, shape: Shape) -> list[JobRole]:
+    """Roles with GPUs go first, and then those with the fewest hosts to choose from, or largest."""
+
+    def rank(role: JobRole) -> tuple[bool, int, int, int]:
+        layouts = layouts_of(pool.for_gpus(role.gpus), role_shape(shape, role))
+        hosts = sum(layout.hosts.bit_count() for layout in layouts)
+        each, members = max(((x.each, x.members) for x in layouts), default=(0, 0))
+        return not role.gpus, hosts, -each, -members
+
+    return sorted(roles_in(shape), key=rank)
+
+
+def roles_of(pool: Pool, job: Job) -> list[tuple[Pool, Job]]:
+    """Each role as a job of its own, with the pool of its unit. A job with no roles is its only."""
+    roles = in_placing_order(pool, job.shape)
+    return [(pool.for_gpus(role.gpus), job.as_role(role)) for role in roles] or [(pool, job)]
+
+
+def host_sizes(pool: Pool) -> set[tuple[int, int]]:
+    """The GPUs and the CPUs of each kind of host that the pool has, or can grow."""
+    return {(k.spec.gpus, k.spec.cpus) for unit in (pool, pool.twin) for k in _host_kinds(unit)}
 
 
 def is_gang(pool: Pool, shape: Shape) -> bool:
@@ -62,6 +85,8 @@ def is_gang(pool: Pool, shape: Shape) -> bool:
 
 def footprint_of(pool: Pool, job: Job) -> Parts:
     """The most that it could be charged for, with what it strands, on a host that suits it."""
+    if job.request.roles:  # They may share hosts, so they need not strand anything.
+        return job.parts
     needs, layouts = job.request.needs, layouts_of(pool, job.shape)
     if not (layouts and layouts[0].hosts):
         return job.parts
@@ -80,13 +105,17 @@ def hosts_taken_for(pool: Pool, job: Job) -> list[Slots]:
     if not job.has_amounts:
         return []
     if (key := (job.shape, "taken")) not in pool.cache:
-        pool.cache[key] = [slots for slots in suited_hosts(pool, job) if slots.is_taken_for(job)]
+        roles = (role for unit, role in roles_of(pool, job) if unit is pool)
+        pool.cache[key] = [s for r in roles for s in suited_hosts(pool, r) if s.is_taken_for(r)]
     found: list[Slots] = pool.cache[key]
     return found
 
 
 def fits_ready_hosts(pool: Pool, job: Job, without: tuple[str, ...] = ()) -> bool:
     """Whether it could run today, with every ready host empty, and `without` those named."""
+    if job.request.roles:
+        usable = (s for _, s in sorted(pool.numbered.items()) if s.ready and s.host not in without)
+        return _roles_fit(pool, job.shape, [_HostKind(s.spec, 0, 1, 1 << s.number) for s in usable])
     ready, within = pool.by_size.hosts_from(1), job.request.needs.within
     ready &= ~mask_of(pool.hosts[name].number for name in without if name in pool.hosts)
     for layout in layouts_of(pool, job.shape):
@@ -102,6 +131,8 @@ def why_never_fits(pool: Pool, shape: Shape) -> str | None:
     """Why no known host, or gang of them, could ever run a job of this shape."""
     if layouts_of(pool, shape):
         return None
+    if roles_in(shape):
+        return _why_roles_never_fit(pool, shape)
     if not (kinds := _host_kinds(pool)):
         if pool.unit is Unit.GPU:
             return "no host has a GPU. Ask for none, or join a host that has some."
@@ -125,6 +156,49 @@ def _host_kinds(pool: Pool) -> list[_HostKind]:
         for tier in pool.config.tiers
     ]
     return [kind for kind in (*known, *tiers) if kind.size and (kind.most or kind.bit)]
+
+
+def _layouts_on_suited_hosts(pool: Pool, shape: Shape) -> Iterator[Layout]:
+    kinds = _host_kinds(pool)
+    for each in filters_for(shape, pool.unit):
+        kinds = [kind for kind in kinds if each.passes(kind.spec)]
+    return _layouts(kinds, *shape)
+
+
+def _layouts_of_roles(pool: Pool, shape: Shape) -> Iterator[Layout]:
+    """One layout that stands for all its roles of the pool's unit. No search follows it."""
+    kinds = {(k.bit, k.tier): k for unit in (pool, pool.twin) for k in _host_kinds(unit)}
+    if not _roles_fit(pool, shape, [kinds[key] for key in sorted(kinds)]):
+        return
+    own = (role for role in roles_in(shape) if pool.for_gpus(role.gpus) is pool)
+    layouts = [each for role in own for each in layouts_of(pool, role_shape(shape, role))]
+    hosts = mask_of(number for each in layouts for number in indices_of(each.hosts))
+    tiers = tuple(dict.fromkeys(tier for each in layouts for tier in each.tiers))
+    members = max(2, *(each.members for each in layouts))
+    yield Layout(members, min(each.each for each in layouts), False, hosts, tiers, (WHOLE, WHOLE))
+
+
+def _roles_fit(pool: Pool, shape: Shape, kinds: list[_HostKind]) -> bool:
+    hosts = [kind for kind in kinds for _ in range(kind.most)]
+
+    def ways(role: JobRole) -> Iterator[Demand]:
+        own = role_shape(shape, role)
+        for each in layouts_of(pool.for_gpus(role.gpus), own):
+            suited = [i for i, k in enumerate(hosts) if k.bit & each.hosts or k.tier in each.tiers]
+            yield Demand(role.gpus > 0, own[1], each.members, each.each, suited)
+
+    return all_fit([kind.spec for kind in hosts], map(ways, in_placing_order(pool, shape)))
+
+
+def _why_roles_never_fit(pool: Pool, shape: Shape) -> str:
+    for role in roles_in(shape):
+        if why := why_never_fits(pool.for_gpus(role.gpus), role_shape(shape, role)):
+            return f"for its role {role.name}, {why}"
+    gpus = sum(kind.spec.gpus * kind.most for kind in _host_kinds(pool))
+    return (
+        f"each of its roles fits, but not all at once on hosts that have {plural(gpus, 'GPU')} "
+        "in all. Ask for fewer GPUs, CPUs or memory."
+    )
 
 
 def _layouts(kinds: list[_HostKind], width: int, needs: Needs) -> Iterator[Layout]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from tenure.projections.state.allocations import Mask
 from tenure.projections.state.jobs import Job
-from tenure.projections.state.slots import Slots, indices_of
+from tenure.projections.state.slots import Slots, indices_of, mask_of
 from tenure.schemas.causes import PreemptionGround
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import HostSpec
@@ -52,6 +52,13 @@ class SearchScope(Frozen, frozen=True):
     # The budgeted runs that it may preempt, besides all that yield. With None it preempts nothing.
     candidates: Mapping[int, Job] | None
     avoided: Mapping[Slots, Mask] | None = None  # slots that are meant for other jobs
+    # If `job` is one role: the job that it is of, and what that job's earlier roles are to have.
+    role_of: Job | None = None
+    earlier: Mapping[Slots, Member] = {}
+
+    @property
+    def whole_job(self) -> Job:
+        return self.role_of or self.job
 
     @property
     def spreads_hosts(self) -> bool:
@@ -91,8 +98,10 @@ class SearchScope(Frozen, frozen=True):
         mask, status_of = slots.avoided, self.snapshot.pool.reservation_status
         if self.avoided:
             mask |= self.avoided.get(slots, 0)
+        if self.role_of and (earlier := self.earlier.get(slots)):
+            mask |= mask_of(earlier.gpus or earlier.cpus)
         for reservation in slots.reserved.values():
-            if reservation.job is self.job or (shares and reservation.is_shared):
+            if reservation.job is self.whole_job or (shares and reservation.is_shared):
                 continue
             if self.until == NEVER or status_of(reservation.job).backfill_until < self.until:
                 mask |= reservation.mask
@@ -134,5 +143,7 @@ def grant(request: JobRequest, slots: Slots, mask: Mask, devices: tuple[int, ...
     parts, all_parts = len(indices) * part, slots.size * WHOLE
     millicpus = needs.millicpus or supply.cpus * WHOLE * parts // all_parts
     memory = needs.memory_mib or supply.memory_mib * parts // all_parts
+    if needs.exclusive:
+        millicpus, memory = slots.spec.cpus * WHOLE, slots.spec.memory_mib
     gpus, cpus = (indices, ()) if request.gpus else ((), indices)
     return Member(slots.host, gpus, cpus, part, millicpus, memory, devices)

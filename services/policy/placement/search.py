@@ -12,7 +12,7 @@ from functools import partial
 from itertools import chain, islice
 
 from tenure.projections.state.allocations import Mask
-from tenure.projections.state.jobs import Job, Shape
+from tenure.projections.state.jobs import Job, Shape, role_shape, roles_in
 from tenure.projections.state.pool import Pool
 from tenure.projections.state.slots import SlotIndex, Slots, indices_of, mask_of
 from tenure.schemas.frozen import Frozen
@@ -24,6 +24,7 @@ from tenure.services.policy.placement.fitting import offer_of
 from tenure.services.policy.placement.gangs import gang_on
 from tenure.services.policy.placement.layouts import Layout, layouts_of
 from tenure.services.policy.placement.offers import Offer, Placement, SearchScope, grant
+from tenure.services.policy.placement.roles import across_roles
 from tenure.services.policy.placement.topology import closeness
 from tenure.services.policy.placement.victims import badness
 from tenure.services.policy.pool_snapshot import PoolSnapshot
@@ -49,7 +50,7 @@ def _would_spoil_spare_host(snapshot: PoolSnapshot, job: Job, placement: Placeme
     It then does better to preempt on a host that has protected runs, and leave this one whole.
     """
     slots = snapshot.pool.hosts[placement.members[0].host]
-    if job.width >= slots.size or len(placement.members) > 1:
+    if job.width >= slots.size or len(placement.members) > 1 or job.request.roles:
         return False
     packing = job.request.needs.host_packing or snapshot.pool.config.host_packing
     return packing is Packing.PACK and slots.free != slots.spare == (1 << slots.size) - 1
@@ -97,6 +98,8 @@ class Search(Frozen, frozen=True):
 
 
 def _best(scope: SearchScope, sources: FindHosts, ranked: int | None) -> Placement | None:
+    if scope.job.request.roles:
+        return across_roles(scope, lambda role: _best(role, sources, ranked))
     placements: list[Placement] = []
     for layout in layouts_of(scope.snapshot.pool, scope.job.shape):
         if layout.members == 1:
@@ -174,7 +177,9 @@ def _hosts_with_whole(scope: SearchScope, index: SlotIndex, least: int) -> Itera
     """Hosts with enough slots: first unreserved slots, then slots to backfill."""
     yield from index.unreserved.at_least(least, scope.spreads_hosts)
     if reserved := index.with_reserved.hosts_from(least) & ~index.unreserved.hosts_from(least):
-        yield from indices_of(reserved & scope.snapshot.backfill_hosts(scope.job, scope.until))
+        yield from indices_of(
+            reserved & scope.snapshot.backfill_hosts(scope.whole_job, scope.until)
+        )
 
 
 def _rank_of_free(scope: SearchScope, offer: Offer) -> tuple[int, ...]:
@@ -226,6 +231,9 @@ def might_fit(pool: Pool, index: SlotIndex, shape: Shape) -> bool:
         return True
     if index.unreserved.total + index.with_reserved.total < width:
         return False
+    if roles := roles_in(shape):
+        own = (role for role in roles if pool.for_gpus(role.gpus) is pool)
+        return all(might_fit(pool, index, role_shape(shape, role)) for role in own)
     for layout in layouts_of(pool, shape):
         hosts = index.unreserved.hosts_from(layout.each)
         if index.with_reserved.total:

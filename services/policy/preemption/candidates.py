@@ -10,9 +10,12 @@ from itertools import tee
 
 from msgspec.structs import replace
 
-from tenure.projections.state.jobs import Job
+from tenure.projections.state.jobs import Job, width_of
 from tenure.schemas import causes as c
 from tenure.schemas.config.cluster import ROOT
+from tenure.schemas.needs import Needs
+from tenure.schemas.roles import JobRole
+from tenure.schemas.units import WHOLE
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.layouts import hosts_taken_for, is_gang
 from tenure.services.policy.placement.offers import Placement
@@ -48,17 +51,22 @@ class Candidates:
     ) -> Placement | None:
         """`allowed` are runs that it is already known to be allowed to preempt."""
         eligibility = Eligibility(self.snapshot, job)
-        known = {**(allowed or {}), **self._cpu_runs(job, runs_of == self.running)}
-        by_budget, again = tee(self._eligible(eligibility, runs_of))
-        if found := _search(Search(self.snapshot, job), by_budget, known):
-            return self._with_grounds(found, eligibility.cause)
-        eligible = known | {id: run for runs in again for id, run in runs.items()}
-        found = self._moves.find(job, eligible)
+        with_protected = runs_of == self.running
+        for_cpu_roles = self._grounds_for_cpu_roles(job, with_protected)
+        known = {**(allowed or {}), **self._cpu_runs(job, with_protected)}
+        known |= self._in_this_pool(for_cpu_roles)
 
         def cause(run: Job) -> c.PreemptionGround | None:
-            return eligibility.cause(run) if run.id in eligible else c.Moved()
+            return for_cpu_roles.get(run.id) or eligibility.cause(run)
 
-        return found and self._with_grounds(found, cause)
+        by_budget, again = tee(self._eligible(eligibility, runs_of))
+        if found := _search(Search(self.snapshot, job), by_budget, known):
+            return self._with_grounds(job, found, cause)
+        eligible = known | {id: run for runs in again for id, run in runs.items()}
+        found = self._moves.find(job, eligible)
+        return found and self._with_grounds(
+            job, found, lambda run: cause(run) if run.id in eligible else c.Moved()
+        )
 
     def find_under_caps(self, job: Job) -> Placement | None:
         """For a job that needs room under a cap on GPUs. It prefers those victims' GPUs."""
@@ -88,7 +96,7 @@ class Candidates:
         found = found or _search(
             search, map(self._open_to_debug_jobs, self._highest_standing_first), runs
         )
-        found = found and self._with_grounds(found, lambda _: c.PreemptorInDebugLane())
+        found = found and self._with_grounds(job, found, lambda _: c.PreemptorInDebugLane())
         return found and cap_victims.added_to(self.snapshot, job, found, victims)
 
     def all_eligible(self, job: Job) -> Runs:
@@ -136,13 +144,27 @@ class Candidates:
             id: run.job
             for slots in hosts_taken_for(self.snapshot.pool, job)
             for id, run in slots.twin.running.items()
+            if not run.job.request.gpus
             if with_protected or run.job.running.protected_until <= self.snapshot.now
             if run.job.runs == 1
             or not is_spared(self.snapshot.of(self.snapshot.pool.twin), run.job)
         }
 
-    def _with_grounds(self, placement: Placement, cause: GroundOf) -> Placement:
-        runs = self.snapshot.in_way_of(placement.members, placement.victims)
+    def _grounds_for_cpu_roles(
+        self, job: Job, with_protected: bool
+    ) -> dict[int, c.PreemptionGround | None]:
+        """A job with GPUs wins the CPUs of its roles that have none as a CPU job of that size."""
+        cpus = sum(width_of(role) for role in job.request.roles if not role.gpus)
+        if not (cpus and job.request.gpus):
+            return {}
+        twin = Candidates(self.snapshot.of(self.snapshot.pool.twin))
+        as_one = job.as_role(JobRole("", needs=Needs(millicpus=cpus * WHOLE)))
+        eligibility = Eligibility(twin.snapshot, as_one)
+        found = twin._eligible(eligibility, twin.running if with_protected else twin.unprotected)
+        return {id: eligibility.cause(run) for runs in found for id, run in runs.items()}
+
+    def _with_grounds(self, job: Job, placement: Placement, cause: GroundOf) -> Placement:
+        runs = self.snapshot.in_way_of(job, placement.members, placement.victims)
         causes = ((run.id, cause(run)) for run in runs if not run.yields)
         return replace(placement, grounds={id: each for id, each in causes if each})
 
@@ -171,7 +193,9 @@ class Candidates:
 
     @cached_property
     def _waiting_for_protection(self) -> list[Job]:
-        return [each.job for each in self.snapshot.pool.reservation_statuses() if each.victims]
+        pool = self.snapshot.pool
+        waiting = (each.job for each in pool.reservation_statuses() if each.victims)
+        return [job for job in waiting if job.id in pool.reserved]
 
 
 def _search(search: Search, by_budget: Iterator[Runs], allowed: Runs) -> Placement | None:

@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from tenure.projections.state.allocations import Mask
 from tenure.projections.state.jobs import Job
-from tenure.projections.state.slots import Slots, mask_of
+from tenure.projections.state.slots import Slots
 from tenure.schemas import causes as c
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.units import NEVER, WHOLE
@@ -48,7 +48,7 @@ class Moves:
         for _ in range(tuning.MOVES_TRIED):
             if not (movable and (found := search.preempting({**eligible, **movable}))):
                 break
-            in_way = snapshot.in_way_of(found.members, found.victims)
+            in_way = snapshot.in_way_of(job, found.members, found.victims)
             moved = [run for run in in_way if run.id in movable]
             if (stuck := _first_without_room(snapshot, job, found, moved)) is None:
                 return found
@@ -86,10 +86,7 @@ def _first_without_room(
     snapshot: PoolSnapshot, job: Job, placement: Placement, runs: list[Job]
 ) -> Job | None:
     """Finds each run a place, the largest first, beside the placement and the runs before it."""
-    taken = {
-        snapshot.pool.hosts[member.host]: mask_of(member.gpus or member.cpus)
-        for member in placement.members
-    }
+    taken = {slots: each.mask for slots, each in snapshot.pool.allocations(job, placement.members)}
     for other in _also_need_room(snapshot, job):
         _take_room(snapshot, other, taken)
     largest_first = sorted(runs, key=lambda run: (-run.parts, run.id))
@@ -116,15 +113,12 @@ def _also_need_room(snapshot: PoolSnapshot, job: Job) -> list[Job]:
 
 
 def _take_room(snapshot: PoolSnapshot, run: Job, taken: dict[Slots, Mask]) -> bool:
-    needs = run.request.needs
     for pool in snapshot.cluster.choices_of(run):
         search = Search(snapshot.of(pool), run, avoided=taken)
         if room := search.free() or search.spare():
             # A search does not see the CPUs, memory and devices of runs that have yet to move.
-            is_alone = needs.millicpus or needs.memory_mib or needs.devices
-            for member in room.members:
-                mask = _WHOLE_HOST if is_alone else mask_of(member.gpus or member.cpus)
-                slots = pool.hosts[member.host]
-                taken[slots] = taken.get(slots, 0) | mask
+            for slots, each in pool.allocations(run, room.members):
+                is_alone = each.needs.millicpus or each.needs.memory_mib or each.needs.devices
+                taken[slots] = taken.get(slots, 0) | (_WHOLE_HOST if is_alone else each.mask)
             return True
     return False

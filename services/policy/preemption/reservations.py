@@ -16,10 +16,9 @@ from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.decisions import Place, Preempt, Reserve, Unreserve
 from tenure.schemas.hosts import Cause
-from tenure.schemas.jobs import Member, Rendezvous, Suspend
+from tenure.schemas.jobs import Member, Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
-from tenure.services.policy import tuning
 from tenure.services.policy.placement.offers import Placement
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.placement.victims import badness, cost_of
@@ -27,6 +26,7 @@ from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
 from tenure.services.policy.preemption.eligibility import is_starved
+from tenure.services.policy.runs.ports import rendezvous_for
 
 
 def place_or_reserve(
@@ -44,7 +44,7 @@ def reservation_for(
 ) -> Reserve:
     """A victim of the reservation that this one replaces keeps its ground."""
     members, victims, cap_victims = placement.members, placement.victims, placement.cap_victims
-    ids = {run.id for run in snapshot.in_way_of(members, victims)}.union(cap_victims)
+    ids = {run.id for run in snapshot.in_way_of(job, members, victims)}.union(cap_victims)
     known = {**placement.grounds, **(job.reservation.grounds if job.reservation else {})}
     grounds = tuple(c.GroundFor(id, known[id]) for id in sorted(ids & known.keys()))
     start_by = placement.ready + LAUNCH_ALLOWANCE
@@ -65,8 +65,8 @@ def placement_as_before(
 
 
 def keep_reservations(plan: Plan, snapshot: PoolSnapshot) -> None:
-    statuses = snapshot.pool.reservation_statuses()
-    for _, _, job in sorted([(each.start_by, each.job.id, each.job) for each in statuses]):
+    jobs = snapshot.pool.reserved.values()
+    for _, _, job in sorted([(job.reserved.start_by, job.id, job) for job in jobs]):
         if plan.is_full():
             return
         status = snapshot.pool.reservation_status(job)
@@ -105,7 +105,8 @@ def cause_of_preempting(job: Job, victim: Job, now: Millis) -> c.Preempted:
     reservation = job.reserved
     if ground := reservation.grounds.get(victim.id):
         return c.Preempted(ground, job.id, now - reservation.made)
-    if job.request.gpus and not victim.request.gpus:
+    has_cpu_slots = any(m.cpus and m.host in victim.running.hosts for m in reservation.members)
+    if not (victim.request.gpus or has_cpu_slots):
         return c.Preempted(c.PreemptorTakesHost(), job.id)
     if not victim.min_runtime:
         return c.Preempted(c.VictimUnallocated(), job.id)
@@ -193,7 +194,7 @@ def _place(
         grace=job.grace,
         why=why,
         lease_term=cluster.config.policy.host_lost_after if request.lease else None,
-        rendezvous=_rendezvous(cluster, plan.now, members[0].host) if request.command else None,
+        rendezvous=rendezvous_for(cluster, plan.now, request, members),
         lost_on=job.lost_on,
         fence_delay=max(0, job.in_contact_until - plan.now) if job.lost_on else 0,
         dump_time=_dump_time(snapshot, job, members),
@@ -220,12 +221,3 @@ def _dump_time(snapshot: PoolSnapshot, job: Job, members: tuple[Member, ...]) ->
     if is_risky and job.request.suspend is not Suspend.ALWAYS:
         return 0
     return dump_time if has_time and slots.spec.can_suspend(job.request.gpus > 0) else 0
-
-
-def _rendezvous(cluster: Cluster, now: Millis, host: str) -> Rendezvous:
-    """The least used of a few ports. The time chooses which, since the core has no randomness."""
-    ports = range(cluster.config.jobs.first_port, cluster.config.jobs.last_port + 1)
-    start = now + cluster.decisions_at_time if now == cluster.time else now
-    tried = (ports[(start + step) % len(ports)] for step in range(tuning.PORTS_TRIED))
-    address = cluster.hosts[host].spec.address or host
-    return Rendezvous(address, min(tried, key=cluster.ports.__getitem__))

@@ -1,6 +1,6 @@
-"""Jobs that wait for other jobs: dependencies, and the tasks of an array beyond its limit."""
+"""Jobs that wait outside the queue: for other jobs, for a time, or for their turn in an array."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from tenure.projections.state.cluster import Cluster
@@ -8,8 +8,10 @@ from tenure.projections.state.dependencies import Gate
 from tenure.projections.state.jobs import Job
 from tenure.schemas import causes as c
 from tenure.schemas.decisions import Finish, LetIn
+from tenure.schemas.events import WaitChangeRequested
 from tenure.schemas.jobs import After, Array, Awaited, JobRequest, JobState
 from tenure.schemas.limits import MAX_ARRAY_TASKS, MAX_DEPENDENCIES
+from tenure.schemas.units import LONGEST_DURATION, Millis, format_wait
 from tenure.schemas.wording import plural
 from tenure.services.policy.plan import Plan
 
@@ -19,18 +21,27 @@ LARGEST_INDEX = 2**31 - 1
 def open_gates(plan: Plan) -> None:
     """A cancellation may settle other gates, so this goes on until none is due."""
     gates = plan.cluster.gates
-    while gates.due and not plan.is_full():
-        for gate in [gates.by_id[id] for id in sorted(gates.due)]:
+    while gates.due and plan.is_due(gates.due[0][0]) and not plan.is_full():
+        for gate in gates.due_by(plan.now):
             if plan.is_full():
                 return
-            if gate.unmet:
-                _cancel(plan, gate, gate.unmet)
+            if gate.has_failed_too_often:
+                unstarted = (job for job in _live(plan.cluster, gate, 0) if not job.runs)
+                _cancel(plan, unstarted, c.TooManyTasksFailed(gate.max_failures))
+            elif gate.unmet:
+                _cancel(plan, _gated(plan.cluster, gate), _failure(plan.cluster, gate.unmet))
             else:
                 _let_in(plan, gate)
 
 
-def describe_wait(cluster: Cluster, job: Job) -> str:
+def describe_begin(begin: Millis | None, now: Millis) -> str:
+    return f"it is to begin in {format_wait(begin - now)}" if begin and begin > now else ""
+
+
+def describe_wait(cluster: Cluster, job: Job, now: Millis) -> str:
     gate = cluster.gates.of(job)
+    if not gate.awaits and (words := describe_begin(gate.begin, now)):
+        return words
     if not gate.awaits:
         return f"its array lets {plural(gate.limit or gate.size, 'task')} in at once"
     return describe_awaited(cluster, gate.awaits)
@@ -52,13 +63,36 @@ def describe_awaited(cluster: Cluster, dependencies: Sequence[After]) -> str:
 def gate_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
     if request.array:
         yield from islice(_array_faults(request.array), 1)
-    if len(request.after) > MAX_DEPENDENCIES:
+    if request.max_failures < 0 or (request.max_failures and not request.array):
+        yield "a limit on failures is for an array, and counts from 1. Add one, or remove the limit."
+    yield from _wait_faults(cluster, request.after, request.begin)
+
+
+def change_faults(cluster: Cluster, change: WaitChangeRequested, own: range) -> Iterator[str]:
+    yield from _wait_faults(cluster, change.after, change.begin)
+    gate = cluster.gates.by_id.get(change.job)
+    if change.array_limit < 0 or (change.array_limit and not (gate and gate.is_array)):
+        yield "only an array has a limit on its tasks. Use 1 or more, or 0 for none."
+    awaited, seen = [after.job for after in change.after], set()
+    while awaited:
+        if (id := awaited.pop()) in own:
+            yield f"job {change.job} would then wait for itself. Name other jobs."
+        other = cluster.gates.by_id.get(cluster.jobs[id].gate or 0) if id in cluster.jobs else None
+        if other and other.id not in seen:
+            seen.add(other.id)
+            awaited += (after.job for after in other.awaits)
+
+
+def _wait_faults(cluster: Cluster, awaited: Sequence[After], begin: Millis | None) -> Iterator[str]:
+    if not 0 <= (begin or 0) <= cluster.time + LONGEST_DURATION:
+        yield "its time to begin is out of range. Give one within 100 years."
+    if len(awaited) > MAX_DEPENDENCIES:
         yield f"it waits for over {MAX_DEPENDENCIES:,} jobs. Make those an array, and name that."
-    for after in request.after:
+    for after in awaited:
         is_known = after.job in cluster.jobs or cluster.gates.array(after)
         if not 0 < after.job <= cluster.last_job:
             yield f"it is to wait for job {after.job}, and there is none. See `tenure jobs --all`."
-        elif not is_known and after.awaited is not Awaited.ANY:
+        elif not is_known and after.awaited not in (Awaited.ANY, Awaited.START):
             yield f"job {after.job} ended too long ago to wait for. See `tenure job {after.job}`."
 
 
@@ -76,8 +110,9 @@ def _array_faults(array: Array) -> Iterator[str]:
 
 def _let_in(plan: Plan, gate: Gate) -> None:
     room = gate.limit - gate.active if gate.limit else None
-    ids = list(islice(_gated(plan.cluster, gate), room))
-    why = c.NextInArray() if gate.is_array else c.DependenciesMet()
+    ids = [job.id for job in islice(_gated(plan.cluster, gate), room)]
+    alone = c.TimeToBegin() if gate.begin else c.DependenciesMet()
+    why = c.NextInArray() if gate.is_array else alone
     plan.make(LetIn(ids[0], ids[-1] - ids[0] + 1, why))
 
 
@@ -88,13 +123,16 @@ def _failure(cluster: Cluster, unmet: After) -> c.DependencyFailed:
     )
 
 
-def _cancel(plan: Plan, gate: Gate, unmet: After) -> None:
-    why = _failure(plan.cluster, unmet)
-    for id in _gated(plan.cluster, gate):
+def _cancel(plan: Plan, jobs: Iterable[Job], why: c.JobCause) -> None:
+    for job in jobs:
         if plan.is_full():
             return
-        plan.make(Finish(id, JobState.CANCELLED, None, why))
+        plan.make(Finish(job.id, JobState.CANCELLED, None, why))
 
 
-def _gated(cluster: Cluster, gate: Gate) -> Iterator[int]:
-    return (id for id in range(gate.id + gate.passed, gate.id + gate.size) if id in cluster.live)
+def _gated(cluster: Cluster, gate: Gate) -> Iterator[Job]:
+    return (job for job in _live(cluster, gate, gate.passed) if job.gated)
+
+
+def _live(cluster: Cluster, gate: Gate, skipped: int) -> Iterator[Job]:
+    return filter(None, map(cluster.live.get, range(gate.id + skipped, gate.id + gate.size)))

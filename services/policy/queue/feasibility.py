@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tenure.projections.state.jobs import Job, Shape
+from tenure.projections.state.jobs import Job, Shape, roles_in
 from tenure.projections.state.queue import Queue, QueuesByShape
 from tenure.projections.state.slots import SlotIndex
 from tenure.schemas.units import NEVER, Millis
@@ -69,7 +69,7 @@ def _longest_stay(snapshot: PoolSnapshot, index: SlotIndex, shape: Shape) -> Mil
     if not might_fit(snapshot.pool, index, shape):
         return 0
     pool, (width, needs), unreserved = snapshot.pool, shape, index.unreserved
-    if needs.shares_gpus:
+    if needs.shares_gpus or roles_in(shape):
         return NEVER
     layout = layouts_of(pool, shape)[-1]
     if layout.members > 1:

@@ -3,7 +3,7 @@
 Each function yields decisions, and the caller applies each one before it asks for the next.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec.structs import replace
 
@@ -14,7 +14,7 @@ from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
 from tenure.schemas.assignment import LostRun
 from tenure.schemas.events import RunExited
-from tenure.schemas.jobs import Ending, JobState, Outcome, SuspendedImage
+from tenure.schemas.jobs import Ending, JobState, Outcome, SuspendedImage, hosts_of_role
 from tenure.schemas.migration import was_out_of_memory
 from tenure.schemas.units import MINUTE, SECOND, Millis
 from tenure.services.policy.notifications import notify_operators
@@ -62,6 +62,26 @@ def stop(job: Job, outcome: Outcome, why: c.JobCause) -> d.Stop:
     return d.Stop(job.id, job.runs, job.running.hosts, outcome, why)
 
 
+def leader_of(job: Job) -> tuple[str, tuple[str, ...]]:
+    """The name and the hosts of its run's leader. Both are empty for a job with no roles."""
+    name = next((role.name for role in job.request.roles if role.leader), "")
+    return name, hosts_of_role(job.running.members, name)
+
+
+def stop_if_leader_succeeded(job: Job) -> Iterator[d.Stop]:
+    """The other roles then get their stop signal and their grace."""
+    run = job.running
+    if run.stopping_as is None and (why := _success_of_leader(job, run.left.values())):
+        yield stop(job, Outcome.FINISHED, why)
+
+
+def _success_of_leader(job: Job, leaves: Iterable[d.Leave]) -> c.LeaderSucceeded | None:
+    name, hosts = leader_of(job)
+    done = {host for host, each in job.running.milestones_on.items() if each.leader_succeeded}
+    done |= {each.host for each in leaves if (each.ending, each.exit_code) == (Ending.EXITED, 0)}
+    return c.LeaderSucceeded(name) if hosts and done.issuperset(hosts) else None
+
+
 def _exited(event: RunExited) -> c.Exited:
     has_crashed = event.ending is Ending.WARNED and event.exit_code not in CODES_AT_A_WARNING
     ending = Ending.EXITED if has_crashed else event.ending
@@ -89,6 +109,7 @@ def _member_gone(
         )
         return
     yield leave
+    yield from stop_if_leader_succeeded(job)
     command = job.request.command
     was_only_process = command and command.first_host_only and leave.host == run.hosts[0]
     has_succeeded = (leave.ending, leave.exit_code) == (Ending.EXITED, 0)
@@ -151,6 +172,8 @@ def _end_run(job: Job, leaves: list[d.Leave]) -> d.EndRun:
 
     if ordered is Outcome.CANCELLED or ordered is Outcome.REQUEUED:
         return ended(ordered, first, job.why)
+    if success := _success_of_leader(job, leaves):  # How the other roles ended is of no account.
+        return d.EndRun(job.id, job.runs, Outcome.FINISHED, 0, success, job.running.hosts[0])
     if not warned and firsts.keys() <= {Ending.EXITED, Ending.WARNED}:
         return ended(Outcome.FINISHED, first)  # It exited before any signal reached it.
     if Ending.LAUNCH_FAILED in firsts:

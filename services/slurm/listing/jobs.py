@@ -49,7 +49,12 @@ _FAILURES = {
     Outcome.LOST: "NODE_FAIL",
     Outcome.LAUNCH_FAILED: "NODE_FAIL",
 }
-_AFTER = {Awaited.OK: "afterok", Awaited.ANY: "afterany", Awaited.NOT_OK: "afternotok"}
+_AFTER = {
+    Awaited.OK: "afterok",
+    Awaited.ANY: "afterany",
+    Awaited.NOT_OK: "afternotok",
+    Awaited.START: "after",
+}
 _SIGNAL_EXIT_CODES = range(129, 129 + 31)
 MIN_JOB_AGE_SECONDS = 300  # squeue shows an ended job for this long.
 MAX_SINGLE_REQUESTS = 20

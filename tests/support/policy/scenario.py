@@ -25,7 +25,7 @@ from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Pol
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.pools import Tier, Weight
 from tenure.schemas.hosts import Condition
-from tenure.schemas.jobs import Ending, Suspend, SuspendedImage
+from tenure.schemas.jobs import Ending, Milestones, Suspend, SuspendedImage
 from tenure.schemas.quiet import Quiet, Stall
 from tenure.schemas.units import SECOND, format_duration, parse_duration
 from tenure.schemas.usage import PastUse
@@ -173,6 +173,20 @@ class ScenarioPlayer:
         limit, suspend = request.time_limit or None, Suspend(request.suspend)
         request = replace(request, time_limit=limit, suspend=suspend)
         yield e.ChangeRequested(int(id), request, "owner")
+
+    def wait(self, id, limit="0", **terms):
+        """It is to wait for these instead."""
+        asked = request_of(terms)
+        yield e.WaitChangeRequested(int(id), "owner", asked.after, asked.begin, int(limit))
+
+    def leader_done(self, id, host):
+        """Its leader has exited with 0 there, and other roles go on."""
+        reached = Milestones(leader_succeeded=True)
+        yield e.MilestonesReached(int(id), self.cluster.jobs[int(id)].runs, host, reached)
+
+    def cpu_shares(self):
+        accounts = list(self.cluster.pools["default", "CPU"].ledger.accounts.values())[1:]
+        self.told.append(", ".join(f"{a.name} holds {a.held:g} CPUs" for a in accounts))
 
     def terms(self, id):
         job = self.cluster.jobs[int(id)]
@@ -348,6 +362,8 @@ def _words(decision, in_detail):
             return f"{change.verb} {change.budget} {change.to}".strip()
         case d.BeginChange() | d.EndChange():
             what = f"change {decision.number}"
+        case d.ChangeWait():
+            what = f"{'recall' if decision.recalls else 'amend'} {decision.job}"
         case d.Amend():
             what = f"amend {decision.job}"
         case d.Extend():
@@ -389,6 +405,9 @@ def _durations(min_runtime, limit):
 
 def _hosts(decision, in_detail):
     def gpus(member):
+        if member.roles:
+            parts = (" ".join((each.role, *map(str, each.gpus))) for each in member.roles)
+            return f"[{', '.join(parts)}]"
         return f"[{','.join(map(str, member.gpus))}]" if in_detail and member.gpus else ""
 
     return " ".join(member.host + gpus(member) for member in decision.members)

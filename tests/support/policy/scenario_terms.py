@@ -1,8 +1,10 @@
 """Reads the `name=value` terms of a scenario's commands. In a label, `:` stands for `=`."""
 
+from tenure.schemas.endpoints import parse_named_port
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
 from tenure.schemas.jobs import After, Array, Awaited, Command, JobRequest, Span, Suspend
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
+from tenure.schemas.options.declarations import ROLES
 from tenure.schemas.units import HOUR, MINUTE, SECOND, parse_duration, parse_size, parts_of
 
 DURATIONS = {"min_runtime", "time_limit", "grace", "work", "window", "period"}
@@ -46,6 +48,7 @@ NEEDS = {
     "within": ("within", str),
     "host_packing": ("host_packing", Packing),
     "gpu_packing": ("gpu_packing", Packing),
+    "exclusive": ("exclusive", lambda text: text == "yes"),
 }
 
 
@@ -64,6 +67,14 @@ def request_of(terms):
         given["command"] = Command(("true",), "/", webhook=WEBHOOK)
     if timeout := terms.pop("stall_timeout", None):
         given["command"] = Command(("true",), "/", stall_timeout=parse_duration(timeout))
+    if roles := terms.pop("roles", None):  # as in trainer,gpus:8,leader+reward,cpus:2
+        line = roles.replace("+", ";").replace(",", " ").replace(":", "=")
+        given["roles"] = ROLES.to_stored(ROLES.from_text(line))
+        given["gpus"] = sum(role.gpus for role in given["roles"])
+    if endpoint := terms.pop("endpoint", None):
+        given["command"] = Command(("true",), "/", endpoints=(parse_named_port(endpoint),))
+    if begin := terms.pop("begin", None):
+        given["begin"] = time_of(begin)
     awaited = ((each, terms.pop(f"after_{each}", None)) for each in Awaited)
     given["after"] = tuple(After(int(job), each) for each, job in awaited if job)
     return JobRequest(**given | values(terms))

@@ -1,30 +1,38 @@
-"""Reads a job file: a job's flags, command and extra environment, written down in TOML."""
+"""Reads a job file: a job's flags, command, roles and extra environment, written down in TOML."""
 
+from collections.abc import Callable
 from difflib import get_close_matches
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.options.declarations import FLAGS
-from tenure.schemas.options.kinds import ArrayIndices, ListOf, Switch, ValueKind
+from tenure.schemas.options.declarations import FLAGS, ROLES
+from tenure.schemas.options.kinds import ArrayIndices, ListOf, Switch, ValueKind, convert_named
 from tenure.schemas.system.toml_files import read_toml
 
 # A key is an option's flag or its keyword in Python, with dashes or underscores.
 _BY_KEY = {key.replace("_", "-"): o for o in FLAGS.values() for key in (o.flag, o.name)}
-KEYS = (*_BY_KEY, "command", "environment")
+KEYS = (*_BY_KEY, "command", "environment", "roles")
 
 
 def read_job_file(path: Path) -> dict[str, Any]:
     """The file as keywords for the client. Its `environment` has only what the file adds."""
     table = read_toml(path, 'Write lines such as gpus = 8 and time-limit = "2h".', _float_as_typed)
+    try:
+        return _entries(table, _entry)
+    except BadInput as error:
+        raise BadInput(f"{path}, {error}") from error
+
+
+def _entries(
+    table: dict[str, Any], read: Callable[[str, object], tuple[str, object]]
+) -> dict[str, Any]:
     given: dict[str, Any] = {}
     for key, value in table.items():
-        try:
-            name, value = _entry(key.replace("_", "-"), value)
-            if name in given:
-                raise BadInput("it is given twice. Keep one.")
-        except BadInput as error:
-            raise BadInput(f"{path}, `{key}`: {error}") from error
+        name, value = convert_named(key, partial(read, key.replace("_", "-")), value)
+        if name in given:
+            raise BadInput(f"`{key}`: it is given twice. Keep one.")
         given[name] = value
     return given
 
@@ -39,11 +47,29 @@ def _entry(key: str, value: object) -> tuple[str, object]:
         return key, _command(value)
     if key == "environment":
         return key, _environment(value)
+    if key == "roles":
+        return key, _roles(value)
     if key not in _BY_KEY:
         close = get_close_matches(key, KEYS, n=1)
         remedy = f"Did you mean `{close[0]}`?" if close else "See `tenure submit --help`."
         raise BadInput(f"a job has no such flag. {remedy}")
     return _BY_KEY[key].name, _value(_BY_KEY[key].kind, key, value)
+
+
+def _roles(value: object) -> dict[str, dict[str, Any]]:
+    if not (isinstance(value, dict) and all(isinstance(each, dict) for each in value.values())):
+        raise BadInput("each role is a table. Write [roles.NAME], then its command and flags.")
+    read = partial(_entries, read=_entry_of_role)
+    return {name: convert_named(name, read, table) for name, table in value.items()}
+
+
+def _entry_of_role(key: str, value: object) -> tuple[str, object]:
+    if key == "leader":
+        return key, _value(Switch(), key, value)
+    name, value = _entry(key, value)
+    if name not in ("command", *ROLES.options):  # A line at the file's end falls into a role.
+        raise BadInput("it is for the whole job, and not for one role. Move it above the roles.")
+    return name, value
 
 
 def _value(kind: ValueKind, key: str, value: object) -> object:

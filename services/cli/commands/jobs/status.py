@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.job_options import OptionsView, options_shown
-from tenure.schemas.http.jobs import JobSummary, JobView, RunView
+from tenure.schemas.http.jobs import JobSummary, JobView, RoleView, RunView
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.times import parse_time_past, wall_clock
 from tenure.schemas.units import format_seconds, format_size, seconds
@@ -64,7 +64,9 @@ def _print_job(job: JobView) -> None:
         ("pool", ", ".join(job.pools if job.state == JobState.QUEUED else [job.pool])),
         ("gpus", job.gpus),
         ("asked", shlex.join(_needs(job))),
-        ("granted", _granted(job.runs[-1]) if job.runs else None),
+        ("granted", _granted(job.runs[-1]) if job.runs and not job.roles else None),
+        ("begin", job.begin and format_time(job.begin)),
+        ("max failures", job.max_failures or None),
         ("after", first_few([f"{each.job} ({each.awaited})" for each in job.after], MAX_LISTED)),
         ("min runtime", format_seconds(job.min_runtime) if job.min_runtime else "0 (unallocated)"),
         ("protected", _protection(job)),
@@ -80,11 +82,28 @@ def _print_job(job: JobView) -> None:
         ("folder", job.folder),
         ("options", job.options and shlex.join(_options(job.options))),
         ("comment", job.comment),
+        *(
+            (f"endpoint {e.name}", f"{e}{'' if e.is_ready else ' (not ready)'}")
+            for e in job.endpoints
+        ),
     )
+    if job.roles:
+        print()
+        headings = "ROLE", "ASKED", "HOSTS AND GPUS", "COMMAND"
+        print_table(headings, (_role_row(job, role) for role in job.roles))
     if job.runs:
         print()
-        headings = ">RUN", "START", ">LASTED", "OUTCOME", "HOSTS AND GPUS"
-        print_table(headings, map(_run_row, job.runs))
+        print_table(
+            (">RUN", "START", ">LASTED", "OUTCOME", "HOSTS AND GPUS"), map(_run_row, job.runs)
+        )
+
+
+def _role_row(job: JobView, role: RoleView) -> tuple[object, ...]:
+    asked = as_flags({"gpus": role.gpus} | options_shown(role.needs))
+    hosts = [host_and_gpus(each.host, each.gpus) for each in job.grants if each.role == role.name]
+    name = f"{role.name} (leader)" if role.leader else role.name
+    command = role.command and shlex.join(role.command)
+    return name, shlex.join(asked), first_few(hosts, MAX_LISTED) or None, command
 
 
 def _needs(job: JobView) -> Iterator[str]:

@@ -72,7 +72,7 @@ def submission_from(args: Namespace) -> Submission:
     given = (_from_file(args.file) if args.file else {}) | given_in(args)
     if command := args.command[1:] if args.command[:1] == ["--"] else args.command:
         given["command"] = command
-    if not given.get("command"):
+    if not (given.get("command") or given.get("roles")):
         where = f"in {args.file} as `command`, or last" if args.file else "last"
         raise BadInput(f"there is no command to run. Put it {where}: --gpus 1 -- python train.py")
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -116,15 +116,16 @@ def _warn_of_file_per_host(submission: Submission, job: JobView) -> None:
 
 def _missing_folder_or_program(submission: Submission) -> Iterator[str]:
     """These are only warnings, since the hosts may have what this machine lacks."""
-    folder, program = submission.folder, submission.command[0]
+    folder, roles = submission.folder, (submission.roles or {}).values()
     unless = "The job will fail unless its host has it."
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises without permission)
         yield f"there is no folder {folder!r} here. {unless}"
-    elif not submission.image and not shutil.which(
-        Path(folder, program) if "/" in program else program
-    ):
-        shell = " For a line of shell, write -- sh -c 'LINE'." if " " in program else ""
-        yield f"there is no program {program!r} that can be run here. {unless}{shell}"
+        return
+    commands = () if submission.image else (submission.command, *(role.command for role in roles))
+    for program in dict.fromkeys(argv[0] for argv in commands if argv):
+        if not shutil.which(Path(folder, program) if "/" in program else program):
+            shell = " For a line of shell, write -- sh -c 'LINE'." if " " in program else ""
+            yield f"there is no program {program!r} that can be run here. {unless}{shell}"
 
 
 def _misplaced_flags(words: list[str]) -> Iterator[str]:

@@ -157,7 +157,7 @@ def _describe_event(event: e.Event) -> str:
             return f"{event.host}, by {event.by}"
         case e.HostChecked() | e.RepairEnded():
             return f"{event.host} is {event.condition}"
-        case e.RunQuiet(run=run, host=host):
+        case e.RunQuiet(run=run, host=host) | e.MilestonesReached(run=run, host=host):
             return f"{host} reports on the progress of run {run}"
         case e.RunIdle(run=run, host=host, idle=idle):
             return f"run {run} on {host} is {'idle' if idle else 'busy'}"

@@ -1,0 +1,63 @@
+"""Whether all of a job's roles fit on some hosts at once, if nothing else runs there.
+
+It places them first-fit, in the order in which the search places them, so that a job which passes
+here starts on an empty pool.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+from tenure.schemas.hosts import HostSpec
+from tenure.schemas.needs import Needs, label_value
+from tenure.schemas.units import WHOLE
+from tenure.services.policy.placement.offers import devices_for
+
+Use = dict[object, Fraction]  # of each thing that a host has
+
+
+class Demand(NamedTuple):
+    """One way to lay out a role: `each` slots on so many of the `suited` hosts."""
+
+    with_gpus: bool
+    needs: Needs
+    members: int
+    each: int
+    suited: Sequence[int]  # indices into the hosts
+
+
+def all_fit(hosts: Sequence[HostSpec], roles: Iterable[Iterable[Demand]]) -> bool:
+    """Each role gives its ways, best first."""
+    used: dict[int, Use] = defaultdict(dict)
+    return all(any(_take(hosts, used, demand) for demand in ways) for ways in roles)
+
+
+def _take(hosts: Sequence[HostSpec], used: dict[int, Use], demand: Demand) -> bool:
+    def size(index: int) -> int:
+        return hosts[index].gpus if demand.with_gpus else hosts[index].supply(False).cpus
+
+    groups: dict[str | None, dict[int, Use]] = defaultdict(dict)
+    for index in sorted(demand.suited, key=size):
+        before, more = used[index], _use_of(hosts[index], demand, size(index))
+        total = before | {what: part + before.get(what, 0) for what, part in more.items()}
+        if max(total.values()) <= 1:
+            group = groups[label_value(hosts[index].labels, demand.needs.within)]
+            group[index] = total
+            if len(group) == demand.members:
+                used.update(group)
+                return True
+    return False
+
+
+def _use_of(spec: HostSpec, demand: Demand, size: int) -> Use:
+    with_gpus, needs, supply = demand.with_gpus, demand.needs, spec.supply(demand.with_gpus)
+    use: Use = {n.name: Fraction(n.count, len(devices_for(spec, n))) for n in needs.devices}
+    if needs.exclusive or supply.is_less_than(needs.millicpus, needs.memory_mib):
+        return use | {("slots", True): Fraction(1), ("slots", False): Fraction(1)}
+    slots = Fraction(demand.each, size)
+    return use | {
+        ("slots", with_gpus): slots,
+        ("CPUs", with_gpus): Fraction(needs.millicpus, supply.cpus * WHOLE) or slots,
+        ("memory", with_gpus): Fraction(needs.memory_mib, supply.memory_mib or 1) or slots,
+    }
