@@ -30,7 +30,7 @@ class Needs(Frozen, frozen=True, cache_hash=True):
 
     `gpu_part` is in thousandths. `hosts` spreads the GPUs evenly over exactly that many. A selector
     in `labels` is `key`, `key=a|b` or `key!=a|b`. All hosts of a gang have the same value of the
-    label `within`. An `exclusive` job has all of each host, and admission rounds its size up to that.
+    label `within`. An `exclusive` job has all of each host: admission rounds its size up to that.
     """
 
     gpu_part: Parts = WHOLE

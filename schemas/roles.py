@@ -1,6 +1,6 @@
 """Roles: the parts of a job that differ in shape and command. They start and stop together.
 
-A host may hold several roles of one run. It is still one `Member`, which says what each of them has.
+A host may hold several roles of one run. It is still one `Member`, which says what each one has.
 """
 
 import re
@@ -90,6 +90,6 @@ def role_faults(roles: Sequence[JobRole], gpus: int, needs: Needs) -> Iterator[s
     for_all = Needs(labels=needs.labels, gpu_models=needs.gpu_models)
     if gpus != sum(role.gpus for role in roles) or replace(needs, host_packing=None) != for_all:
         yield (
-            "it has roles, so only they can ask for GPUs, CPUs, memory, devices, hosts or `within`. "
-            "Move that into a role."
+            "it has roles, so only they can ask for GPUs, CPUs, memory, devices, hosts or "
+            "`within`. Move that into a role."
         )

@@ -33,7 +33,7 @@ class Allocation(Frozen, frozen=True):
 
     @property
     def needs(self) -> Needs:
-        """What its job asked of this host. Several roles count as one that has all their amounts."""
+        """What its job asked of this host. Several roles count as one, with their sum."""
         request, member = self.job.request, self.member
         if not member.roles:
             return request.needs

@@ -36,7 +36,7 @@ SECTIONS = {
         "why":        Subcommand("jobs.status", "say why a job waits, and how to start sooner"),
         "logs":       Subcommand("jobs.logs", "show a job's output"),
         "wait":       Subcommand("jobs.control", "wait for jobs to end; exit 0 if all succeeded"),
-        "endpoint":   Subcommand("jobs.endpoint", "wait for a job's named port, and say where it is"),
+        "endpoint":   Subcommand("jobs.endpoint", "wait for a job's named port, and print it"),
         "cancel":     Subcommand("jobs.control", "cancel jobs"),
         "hold":       Subcommand("jobs.control", "keep waiting jobs from starting"),
         "release":    Subcommand("jobs.control", "let held jobs start again"),

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, astuple, replace
 
 from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
@@ -196,7 +196,7 @@ def endpoint_views(job: Job) -> tuple[EndpointView, ...]:
     for each in run.rendezvous.endpoints:
         is_open = run.notice is None and each.host not in run.left
         is_ready = is_open and each.name in run.milestones_on.get(each.host, Milestones()).listening
-        views.append(EndpointView(job.id, run.number, *astuple(each), is_ready))
+        views.append(EndpointView(job.id, run.number, **asdict(each), is_ready=is_ready))
     return tuple(views)
 
 

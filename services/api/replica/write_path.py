@@ -8,7 +8,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.decisions import Decision, Refusal, Refuse
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
-from tenure.schemas.events import Event, JobControl, UsageEvent
+from tenure.schemas.events import Event, JobEvent, UsageEvent
 from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.steps import Step
 from tenure.schemas.units import seconds
@@ -67,7 +67,7 @@ class EventWriter:
             self._inboxes.discard(inbox)
         return [inbox.decisions[offset] for offset in offsets]
 
-    async def send_in_batches(self, events: Sequence[JobControl]) -> AsyncIterator[Decisions]:
+    async def send_in_batches(self, events: Sequence[JobEvent]) -> AsyncIterator[Decisions]:
         """Yield each event's decisions. Other users' events get in between the batches."""
         for start in range(0, len(events), EVENTS_AT_ONCE):
             batch = [encode_event(event) for event in events[start : start + EVENTS_AT_ONCE]]

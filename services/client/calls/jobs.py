@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar, Unpack, cast
+from typing import Any, Generic, TypeVar, Unpack
 
 import msgspec
 
@@ -200,7 +200,7 @@ class JobCalls(BaseClient, Generic[Handle]):
         while True:
             asked = request("GET", path, name=name, wait=round(min(left, MAX_WAIT_SECONDS), 3))
             if found := await self._ask(asked, EndpointView | None, retry_for=left):  # type: ignore[arg-type]
-                return cast(EndpointView, found)
+                return found
             if (left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeout(f"job {job} does not listen there yet, at the timeout.")
 

@@ -73,7 +73,7 @@ def _find_hosts_for_jobs(
 
 
 def _serve(plan: Plan, vacancies: Vacancies, job: Job, may_grow: bool) -> bool:
-    """Finds it empty hosts or asks for new ones. For roles, it does so only if all can be served."""
+    """Finds it empty hosts or asks for new ones. Roles get them only if all of them can."""
     if not job.request.roles:
         return vacancies.fill(job) or (may_grow and _provide_for(plan, vacancies, job))
     snapshot = vacancies.snapshot

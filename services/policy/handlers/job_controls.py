@@ -99,7 +99,7 @@ def change(cluster: Cluster, now: Millis, event: e.ChangeRequested) -> Iterator[
 def change_wait(
     cluster: Cluster, now: Millis, event: e.WaitChangeRequested
 ) -> Iterator[d.Decision]:
-    """Jobs that are in the queue leave it only if the new terms would have kept some of them out."""
+    """Queued jobs leave the queue only if the new terms would have kept some of them out."""
     gate = cluster.gates.by_id.get(event.job)
     ids = range(event.job, event.job + (gate.size if gate else 1))
     jobs = [job for id in ids if (job := cluster.live.get(id)) and job.gate in (None, event.job)]

@@ -19,7 +19,7 @@ Asker = TypeVar("Asker", JobRequest, JobRole)
 
 def with_whole_hosts(cluster: Cluster, request: JobRequest) -> JobRequest:
     """What no host suits is left as it is, and admission then says why."""
-    if not any(each.needs.exclusive for each in (request, *request.roles)):
+    if not (request.needs.exclusive or any(role.needs.exclusive for role in request.roles)):
         return request
     pools = [
         pool

@@ -11,5 +11,6 @@ fitting     what one host offers: which GPUs, by when, and at what cost
 gangs       the best set of hosts for a gang
 roles       the search for each of a job's roles in turn
 topology    the best-connected GPUs of a host, and the fewest racks
+ports       the ports of a run that has been placed
 offers      the types that all of these share
 """

@@ -20,13 +20,13 @@ from tenure.schemas.jobs import Member, Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
 from tenure.services.policy.placement.offers import Placement
+from tenure.services.policy.placement.ports import rendezvous_for
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.placement.victims import badness, cost_of
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
 from tenure.services.policy.preemption.eligibility import is_starved
-from tenure.services.policy.runs.ports import rendezvous_for
 
 
 def place_or_reserve(

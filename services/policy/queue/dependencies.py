@@ -64,7 +64,7 @@ def gate_faults(cluster: Cluster, request: JobRequest) -> Iterator[str]:
     if request.array:
         yield from islice(_array_faults(request.array), 1)
     if request.max_failures < 0 or (request.max_failures and not request.array):
-        yield "a limit on failures is for an array, and counts from 1. Add one, or remove the limit."
+        yield "a limit on failures is for an array, and counts from 1. Add an array, or remove it."
     yield from _wait_faults(cluster, request.after, request.begin)
 
 

@@ -48,7 +48,8 @@ class MixedLab(VariedLab):
 
     def _submit(self):
         pick, (event,) = self.random.choice, super()._submit()
-        if self.random.random() < 0.2:  # The other labs have few jobs with no GPU.
+        # The other labs have few jobs with no GPU.
+        if self.random.random() < 0.2 and not event.request.roles:
             event = replace(event, request=replace(event.request, gpus=0, needs=self._needs(0)))
         if self.random.random() < 0.15:
             longer = pick(({"min_runtime": DAY}, {"time_limit": DAY}, {"grace": 10 * MINUTE}))
@@ -62,6 +63,7 @@ class MixedLab(VariedLab):
             after=tuple(awaited)[: pick((0, 1, 1, 2))],
             hold=self.random.random() < 0.3,
         )
+        request = replace(request, max_failures=pick((0, 2)) if request.array else 0)
         return [replace(event, request=request, by=pick(("", "admin")))]
 
     def _needs(self, gpus):

@@ -1,4 +1,4 @@
-"""A random lab that also has parts of GPUs, CPUs, memory, racks, pools, tiers and dependencies."""
+"""A random lab that also has parts of GPUs, CPUs, memory, racks, pools, tiers, roles and waits."""
 
 from msgspec.structs import replace
 
@@ -8,6 +8,7 @@ from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Caps, JobSettings, QueueOrder
 from tenure.schemas.config.pools import PoolConfig, Tier, Weight
 from tenure.schemas.config.suspend import SuspendSettings
+from tenure.schemas.endpoints import NamedPort
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
 from tenure.schemas.jobs import (
     After,
@@ -15,12 +16,14 @@ from tenure.schemas.jobs import (
     Awaited,
     Command,
     Ending,
+    Milestones,
     Span,
     Suspend,
     SuspendedImage,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
-from tenure.schemas.units import DAY, HOUR, MINUTE
+from tenure.schemas.roles import JobRole
+from tenure.schemas.units import DAY, HOUR, MINUTE, WHOLE
 from tenure.schemas.usage import PastUse
 from tests.support.policy.random_lab import RandomLab
 
@@ -93,7 +96,11 @@ class VariedLab(RandomLab):
         request = replace(
             event.request,
             command=Command(
-                ("true",), "/", stall_timeout=HOUR, webhook=pick((None, None, WEBHOOK))
+                ("true",),
+                "/",
+                stall_timeout=HOUR,
+                webhook=pick((None, None, WEBHOOK)),
+                endpoints=pick(((), (NamedPort("web"),))),
             ),
             budget=pick(list(self.cluster.leaves)),
             suspend=pick((Suspend.AUTO, *Suspend)),
@@ -102,8 +109,21 @@ class VariedLab(RandomLab):
             array=pick((None,) * 9 + (Array((Span(0, 3),), pick((0, 2))),)),
             after=pick(((),) * 6 + ((After(earlier, pick(list(Awaited)), pick((False, True))),),)),
             retries=pick((0, 0, 1)),
+            begin=pick((None,) * 9 + (self.now + HOUR,)),
         )
+        request = replace(request, max_failures=pick((0, 1)) if request.array else 0)
+        if self.random.random() < 0.15:
+            request = self._with_roles(request)
         return [replace(event, request=request)]
+
+    def _with_roles(self, request):
+        sizes = self.random.choices((0, 0, 1, 2, 4, 8), k=self.random.choice((2, 2, 3)))
+        whole = (replace(self._needs(gpus), gpu_part=WHOLE, gpu_memory_mib=0) for gpus in sizes)
+        roles = tuple(
+            JobRole(f"r{number}", gpus, needs, leader=not number)
+            for number, (gpus, needs) in enumerate(zip(sizes, whole, strict=True))
+        )
+        return replace(request, gpus=sum(sizes), needs=Needs(), roles=roles)
 
     def _needs(self, gpus):
         def mostly(usual, *others):
@@ -119,13 +139,35 @@ class VariedLab(RandomLab):
             devices=mostly((), (), (DeviceNeed("fpga"),), (DeviceNeed("fpga", 1, ("chip=y",)),)),
             within=mostly("", "rack") if gpus > 4 else "",
             host_packing=mostly(None, Packing.SPREAD),
+            exclusive=mostly(False, False, False, True),
         )
 
     def _random_events(self):
         events = super()._random_events() + self._answer_orders()
         if self.faults and self.random.random() < 0.35:
             events += self.random.choice((self._control, self._delegate, self._seed_or_reclaim))()
+        if self.faults and self.random.random() < 0.15:
+            events += self.random.choice((self._change_wait, self._reach_milestones))()
         return events
+
+    def _change_wait(self):
+        pick, live = self.random.choice, list(self.cluster.live.values())
+        if not live:
+            return []
+        job = (
+            pick([job for job in live if job.request.array] or live) if pick((0, 1)) else pick(live)
+        )
+        after = pick(((), (After(pick(live).id, pick(list(Awaited))),)))
+        limit = pick((0, 1, 3)) if job.request.array else 0
+        begin = pick((None, None, self.now + HOUR))
+        return [e.WaitChangeRequested(job.gate or job.id, "u1", after, begin, limit)]
+
+    def _reach_milestones(self):
+        if not (running := self._running()):
+            return []
+        job = self.random.choice([job for job in running if job.request.roles] or running)
+        reached = Milestones(("web",), leader_succeeded=self.random.random() < 0.5)
+        return [e.MilestonesReached(job.id, job.runs, host, reached) for host in job.run.hosts]
 
     def _restore_all(self):
         uncapped = tuple(

@@ -140,7 +140,7 @@ def _describe(decision: d.Decision, accepted: JobView) -> str | None:
             return f"joins the queue: {reason}"
         case d.Preempt(reason=reason) | d.Hold(reason=reason):
             return f"is {reason}"
-        case d.Amend(reason=reason) | d.Extend(reason=reason):
+        case d.Amend(reason=reason) | d.Extend(reason=reason) | d.ChangeWait(reason=reason):
             return f"was {reason}"
         case d.Requeue(why=c.Preempted() | c.Requested(kind=c.RequestKind.REQUEUED)):
             return "is queued again"
