@@ -90,6 +90,6 @@ def role_faults(roles: Sequence[JobRole], gpus: int, needs: Needs) -> Iterator[s
     for_all = Needs(labels=needs.labels, gpu_models=needs.gpu_models)
     if gpus != sum(role.gpus for role in roles) or replace(needs, host_packing=None) != for_all:
         yield (
-            "it has roles, so only they can ask for GPUs, CPUs, memory, devices, hosts or "
+            "in a job with roles, each role gives its own GPUs, CPUs, memory, devices, hosts and "
             "`within`. Move that into a role."
         )

@@ -12,6 +12,7 @@ from tenure.schemas.needs import Needs
 from tenure.schemas.units import WHOLE
 
 Mask = int  # bit i stands for slot i
+ALL: Mask = -1
 
 Resource = tuple[str, int]  # a kind, and which one of that kind
 CPUS: Resource = ("CPU", 0)

@@ -21,7 +21,7 @@ from tenure.schemas.wording import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.filters import filters_for
 from tenure.services.policy.placement.offers import gpu_part_on
-from tenure.services.policy.placement.role_packing import Demand, all_fit
+from tenure.services.policy.placement.role_packing import Demand, pack
 from tenure.services.policy.placement.topology import grouped
 
 
@@ -114,8 +114,7 @@ def hosts_taken_for(pool: Pool, job: Job) -> list[Slots]:
 def fits_ready_hosts(pool: Pool, job: Job, without: tuple[str, ...] = ()) -> bool:
     """Whether it could run today, with every ready host empty, and `without` those named."""
     if job.request.roles:
-        usable = (s for _, s in sorted(pool.numbered.items()) if s.ready and s.host not in without)
-        return _roles_fit(pool, job.shape, [_HostKind(s.spec, 0, 1, 1 << s.number) for s in usable])
+        return bool(ready_hosts_for_roles(pool, job.shape, without))
     ready, within = pool.by_size.hosts_from(1), job.request.needs.within
     ready &= ~mask_of(pool.hosts[name].number for name in without if name in pool.hosts)
     for layout in layouts_of(pool, job.shape):
@@ -125,6 +124,19 @@ def fits_ready_hosts(pool: Pool, job: Job, without: tuple[str, ...] = ()) -> boo
         if any(count >= layout.members for count in groups):
             return True
     return False
+
+
+def ready_hosts_for_roles(
+    pool: Pool, shape: Shape, without: tuple[str, ...] = ()
+) -> dict[str, Mask]:
+    """The hosts of each role in one way to fit them all, if every ready host were empty."""
+    ready = pool.by_size.hosts_from(1) | pool.twin.by_size.hosts_from(1)
+    ready &= ~mask_of(pool.hosts[name].number for name in without if name in pool.hosts)
+    cached: tuple[Mask, dict[str, Mask]] | None = pool.cache.get((shape, "roles"))
+    if cached is None or cached[0] != ready:
+        kinds = [_HostKind(pool.numbered[n].spec, 0, 1, 1 << n) for n in indices_of(ready)]
+        cached = pool.cache[shape, "roles"] = ready, _packed_roles(pool, shape, kinds)
+    return cached[1]
 
 
 def why_never_fits(pool: Pool, shape: Shape) -> str | None:
@@ -168,7 +180,7 @@ def _layouts_on_suited_hosts(pool: Pool, shape: Shape) -> Iterator[Layout]:
 def _layouts_of_roles(pool: Pool, shape: Shape) -> Iterator[Layout]:
     """One layout that stands for all its roles of the pool's unit. No search follows it."""
     kinds = {(k.bit, k.tier): k for unit in (pool, pool.twin) for k in _host_kinds(unit)}
-    if not _roles_fit(pool, shape, [kinds[key] for key in sorted(kinds)]):
+    if not _packed_roles(pool, shape, [kinds[key] for key in sorted(kinds)]):
         return
     own = (role for role in roles_in(shape) if pool.for_gpus(role.gpus) is pool)
     layouts = [each for role in own for each in layouts_of(pool, role_shape(shape, role))]
@@ -178,7 +190,7 @@ def _layouts_of_roles(pool: Pool, shape: Shape) -> Iterator[Layout]:
     yield Layout(members, min(each.each for each in layouts), False, hosts, tiers, (WHOLE, WHOLE))
 
 
-def _roles_fit(pool: Pool, shape: Shape, kinds: list[_HostKind]) -> bool:
+def _packed_roles(pool: Pool, shape: Shape, kinds: list[_HostKind]) -> dict[str, Mask]:
     hosts = [kind for kind in kinds for _ in range(kind.most)]
 
     def ways(role: JobRole) -> Iterator[Demand]:
@@ -187,7 +199,9 @@ def _roles_fit(pool: Pool, shape: Shape, kinds: list[_HostKind]) -> bool:
             suited = [i for i, k in enumerate(hosts) if k.bit & each.hosts or k.tier in each.tiers]
             yield Demand(role.gpus > 0, own[1], each.members, each.each, suited)
 
-    return all_fit([kind.spec for kind in hosts], map(ways, in_placing_order(pool, shape)))
+    demands = {role.name: list(ways(role)) for role in in_placing_order(pool, shape)}
+    packed = pack([kind.spec for kind in hosts], demands)
+    return {name: sum(hosts[index].bit for index in own) for name, own in packed.items()}
 
 
 def _why_roles_never_fit(pool: Pool, shape: Shape) -> str:

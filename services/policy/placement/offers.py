@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from tenure.projections.state.allocations import Mask
+from tenure.projections.state.allocations import ALL, Mask
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.slots import Slots, indices_of, mask_of
 from tenure.schemas.causes import PreemptionGround
@@ -52,6 +52,7 @@ class SearchScope(Frozen, frozen=True):
     # The budgeted runs that it may preempt, besides all that yield. With None it preempts nothing.
     candidates: Mapping[int, Job] | None
     avoided: Mapping[Slots, Mask] | None = None  # slots that are meant for other jobs
+    hosts: Mask = ALL  # the numbers of those that it may have
     # If `job` is one role: the job that it is of, and what that job's earlier roles are to have.
     role_of: Job | None = None
     earlier: Mapping[Slots, Member] = {}

@@ -1,11 +1,10 @@
-"""Whether all of a job's roles fit on some hosts at once, if nothing else runs there.
+"""Finds hosts on which all of a job's roles fit at once, if nothing else runs there.
 
-It places them first-fit, in the order in which the search places them, so that a job which passes
-here starts on an empty pool.
+It places the roles first-fit. If one finds no room, it starts again with that one first.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -27,13 +26,25 @@ class Demand(NamedTuple):
     suited: Sequence[int]  # indices into the hosts
 
 
-def all_fit(hosts: Sequence[HostSpec], roles: Iterable[Iterable[Demand]]) -> bool:
-    """Each role gives its ways, best first."""
-    used: dict[int, Use] = defaultdict(dict)
-    return all(any(_take(hosts, used, demand) for demand in ways) for ways in roles)
+def pack(hosts: Sequence[HostSpec], roles: Mapping[str, Sequence[Demand]]) -> dict[str, list[int]]:
+    """Each role gives its ways, best first, and gets its hosts. It is empty if they do not fit."""
+    order = list(roles)
+    for _ in range(len(order)):
+        used: dict[int, Use] = defaultdict(dict)
+        found = {}
+        for name in order:
+            if not (
+                own := next(filter(None, (_take(hosts, used, way) for way in roles[name])), [])
+            ):
+                break
+            found[name] = own
+        else:
+            return found
+        order.insert(0, order.pop(len(found)))
+    return {}
 
 
-def _take(hosts: Sequence[HostSpec], used: dict[int, Use], demand: Demand) -> bool:
+def _take(hosts: Sequence[HostSpec], used: dict[int, Use], demand: Demand) -> list[int]:
     def size(index: int) -> int:
         return hosts[index].gpus if demand.with_gpus else hosts[index].supply(False).cpus
 
@@ -46,8 +57,8 @@ def _take(hosts: Sequence[HostSpec], used: dict[int, Use], demand: Demand) -> bo
             group[index] = total
             if len(group) == demand.members:
                 used.update(group)
-                return True
-    return False
+                return list(group)
+    return []
 
 
 def _use_of(spec: HostSpec, demand: Demand, size: int) -> Use:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from itertools import chain, islice
 
-from tenure.projections.state.allocations import Mask
+from tenure.projections.state.allocations import ALL, Mask
 from tenure.projections.state.jobs import Job, Shape, role_shape, roles_in
 from tenure.projections.state.pool import Pool
 from tenure.projections.state.slots import SlotIndex, Slots, indices_of, mask_of
@@ -102,6 +102,8 @@ def _best(scope: SearchScope, sources: FindHosts, ranked: int | None) -> Placeme
         return across_roles(scope, lambda role: _best(role, sources, ranked))
     placements: list[Placement] = []
     for layout in layouts_of(scope.snapshot.pool, scope.job.shape):
+        if scope.hosts != ALL:
+            layout = layout._replace(hosts=layout.hosts & scope.hosts)
         if layout.members == 1:
             return _best_host(scope, layout, sources(scope, layout), ranked)
         numbers = dict.fromkeys(chain(*sources(scope, layout)))

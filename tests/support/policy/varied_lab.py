@@ -154,9 +154,7 @@ class VariedLab(RandomLab):
         pick, live = self.random.choice, list(self.cluster.live.values())
         if not live:
             return []
-        job = (
-            pick([job for job in live if job.request.array] or live) if pick((0, 1)) else pick(live)
-        )
+        job = pick(pick(([job for job in live if job.request.array] or live, live)))
         after = pick(((), (After(pick(live).id, pick(list(Awaited))),)))
         limit = pick((0, 1, 3)) if job.request.array else 0
         begin = pick((None, None, self.now + HOUR))
