@@ -12,7 +12,13 @@ from tenure.schemas.decisions import Grow
 from tenure.services.policy import caps, tuning
 from tenure.services.policy.autoscaling.purchases import purchases_for, why_tier_blocked
 from tenure.services.policy.autoscaling.vacancies import Vacancies
-from tenure.services.policy.placement.layouts import is_gang, roles_of, suited_hosts
+from tenure.services.policy.placement.layouts import (
+    is_gang,
+    layouts_of,
+    roles_fit_only_by_growing,
+    roles_of,
+    suited_hosts,
+)
 from tenure.services.policy.placement.search import find_room
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
@@ -73,9 +79,14 @@ def _find_hosts_for_jobs(
 
 
 def _serve(plan: Plan, vacancies: Vacancies, job: Job, may_grow: bool) -> bool:
-    """Finds it empty hosts or asks for new ones. Roles get them only if all of them can."""
-    if not job.request.roles:
-        return vacancies.fill(job) or (may_grow and _provide_for(plan, vacancies, job))
+    """Finds it empty hosts, or asks for new ones."""
+    if job.request.roles:
+        return _serve_roles(plan, vacancies, job, may_grow)
+    return vacancies.fill(job) or (may_grow and _provide_for(plan, vacancies, job))
+
+
+def _serve_roles(plan: Plan, vacancies: Vacancies, job: Job, may_grow: bool) -> bool:
+    """No role gets a host unless each of them could."""
     snapshot = vacancies.snapshot
     roles = [(snapshot.of(pool), role) for pool, role in roles_of(snapshot.pool, job)]
     trials = ((Vacancies(own), role) for own, role in roles if not find_room(own, role))
@@ -87,7 +98,23 @@ def _serve(plan: Plan, vacancies: Vacancies, job: Job, may_grow: bool) -> bool:
         needs_none = own is not snapshot and find_room(own, role)
         served.append(needs_none or _serve(plan, each, role, may_grow))
         vacancies.wanted |= each.wanted
+    if may_grow and roles_fit_only_by_growing(snapshot.pool, job.shape):
+        _grow_by_one_host(plan, vacancies, job)
     return all(served)
+
+
+def _grow_by_one_host(plan: Plan, vacancies: Vacancies, job: Job) -> None:
+    """For roles that each fit the pool, but not together. It waits for hosts on their way."""
+    pool, coming = vacancies.snapshot.pool, Vacancies(vacancies.snapshot).hosts
+    vacancies.wanted |= {each.name for each in coming}
+    if any(each.tier for each in coming) or _has_earlier_choice(plan, pool, job):
+        return
+    layouts = (each for own, role in roles_of(pool, job) for each in layouts_of(own, role.shape))
+    suited = {name for each in layouts for name in each.tiers}
+    for tier in (tier for tier in pool.config.tiers if tier.name in suited):
+        if not why_tier_blocked(plan.cluster, pool.config, tier, 1, plan.now):
+            _grow(plan, pool.config, tier, 1, c.JobWaiting(job.id, job.parts, pool.unit.value))
+            return
 
 
 def _queues(snapshot: PoolSnapshot) -> Iterator[Sequence[Job]]:

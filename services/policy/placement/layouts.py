@@ -75,7 +75,7 @@ def roles_of(pool: Pool, job: Job) -> list[tuple[Pool, Job]]:
 
 def host_sizes(pool: Pool) -> set[tuple[int, int]]:
     """The GPUs and the CPUs of each kind of host that the pool has, or can grow."""
-    return {(k.spec.gpus, k.spec.cpus) for unit in (pool, pool.twin) for k in _host_kinds(unit)}
+    return {(k.spec.gpus, k.spec.cpus) for k in _kinds_in_either_unit(pool)}
 
 
 def is_gang(pool: Pool, shape: Shape) -> bool:
@@ -130,13 +130,21 @@ def ready_hosts_for_roles(
     pool: Pool, shape: Shape, without: tuple[str, ...] = ()
 ) -> dict[str, Mask]:
     """The hosts of each role in one way to fit them all, if every ready host were empty."""
-    ready = pool.by_size.hosts_from(1) | pool.twin.by_size.hosts_from(1)
+    ready = _ready_in_either_unit(pool)
     ready &= ~mask_of(pool.hosts[name].number for name in without if name in pool.hosts)
     cached: tuple[Mask, dict[str, Mask]] | None = pool.cache.get((shape, "roles"))
     if cached is None or cached[0] != ready:
         kinds = [_HostKind(pool.numbered[n].spec, 0, 1, 1 << n) for n in indices_of(ready)]
         cached = pool.cache[shape, "roles"] = ready, _packed_roles(pool, shape, kinds)
     return cached[1]
+
+
+def roles_fit_only_by_growing(pool: Pool, shape: Shape) -> bool:
+    if ready_hosts_for_roles(pool, shape):
+        return False
+    ready = _ready_in_either_unit(pool)
+    kinds = [kind for kind in _kinds_in_either_unit(pool) if kind.tier or kind.bit & ready]
+    return bool(_packed_roles(pool, shape, kinds))
 
 
 def why_never_fits(pool: Pool, shape: Shape) -> str | None:
@@ -170,6 +178,15 @@ def _host_kinds(pool: Pool) -> list[_HostKind]:
     return [kind for kind in (*known, *tiers) if kind.size and (kind.most or kind.bit)]
 
 
+def _kinds_in_either_unit(pool: Pool) -> list[_HostKind]:
+    kinds = {(k.bit, k.tier): k for unit in (pool, pool.twin) for k in _host_kinds(unit)}
+    return [kinds[key] for key in sorted(kinds)]
+
+
+def _ready_in_either_unit(pool: Pool) -> Mask:
+    return pool.by_size.hosts_from(1) | pool.twin.by_size.hosts_from(1)
+
+
 def _layouts_on_suited_hosts(pool: Pool, shape: Shape) -> Iterator[Layout]:
     kinds = _host_kinds(pool)
     for each in filters_for(shape, pool.unit):
@@ -179,10 +196,9 @@ def _layouts_on_suited_hosts(pool: Pool, shape: Shape) -> Iterator[Layout]:
 
 def _layouts_of_roles(pool: Pool, shape: Shape) -> Iterator[Layout]:
     """One layout that stands for all its roles of the pool's unit. No search follows it."""
-    kinds = {(k.bit, k.tier): k for unit in (pool, pool.twin) for k in _host_kinds(unit)}
-    if not _packed_roles(pool, shape, [kinds[key] for key in sorted(kinds)]):
+    own = [role for role in roles_in(shape) if pool.for_gpus(role.gpus) is pool]
+    if not (own and _packed_roles(pool, shape, _kinds_in_either_unit(pool))):
         return
-    own = (role for role in roles_in(shape) if pool.for_gpus(role.gpus) is pool)
     layouts = [each for role in own for each in layouts_of(pool, role_shape(shape, role))]
     hosts = mask_of(number for each in layouts for number in indices_of(each.hosts))
     tiers = tuple(dict.fromkeys(tier for each in layouts for tier in each.tiers))

@@ -33,9 +33,8 @@ def pack(hosts: Sequence[HostSpec], roles: Mapping[str, Sequence[Demand]]) -> di
         used: dict[int, Use] = defaultdict(dict)
         found = {}
         for name in order:
-            if not (
-                own := next(filter(None, (_take(hosts, used, way) for way in roles[name])), [])
-            ):
+            tries = (_take(hosts, used, way) for way in roles[name])
+            if not (own := next(filter(None, tries), None)):
                 break
             found[name] = own
         else:

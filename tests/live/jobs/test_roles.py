@@ -1,0 +1,160 @@
+"""A job of three roles, over TLS: a trainer, rollout workers, and a reward server with no GPU."""
+
+import sys
+import textwrap
+from urllib.request import urlopen
+
+import pytest
+
+from tests.support.live import LiveCluster, pretend_config
+from tests.support.network import certify
+from tests.support.waiting import wait_until
+
+CONFIG = pretend_config(hosts=3, budgets={"rl": 1, "other": 1}, grace="20s")
+JOB_FILE = f"""
+name = "ppo"
+budget = "rl"
+min-runtime = "1h"
+
+[roles.trainer]
+leader = true
+gpus = 8
+command = ["{sys.executable}", "role.py"]
+
+[roles.rollout]
+gpus = 8
+hosts = 2
+command = ["{sys.executable}", "role.py"]
+
+[roles.reward]
+cpus = 1
+endpoint = "reward"
+command = ["{sys.executable}", "reward.py"]
+"""
+REWARD = """
+    import http.server, os
+
+    class Handler(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(f"reward of run {os.environ['TENURE_RUN']}".encode())
+
+        def log_message(self, *_):
+            pass
+
+    port = int(os.environ["TENURE_PORT_REWARD"])
+    http.server.HTTPServer(("127.0.0.1", port), Handler).serve_forever()
+"""
+ROLE = """
+    import os, pathlib, time, urllib.request
+
+    while True:
+        try:
+            got = urllib.request.urlopen("http://" + os.environ["TENURE_ENDPOINT_REWARD"]).read()
+            break
+        except OSError:
+            time.sleep(0.1)
+    names = "TENURE_ROLE TENURE_ROLE_RANK TENURE_ROLE_ROLLOUT_HOSTS CUDA_VISIBLE_DEVICES"
+    print(*(os.environ[name] for name in names.split()), got.decode(), flush=True)
+    while not (os.environ["TENURE_ROLE"] == "trainer" and pathlib.Path("trained").exists()):
+        time.sleep(0.1)
+"""
+ASK = """
+    import tenure, urllib.request
+
+    print(urllib.request.urlopen(f"http://{tenure.Client().endpoint('ppo')}").read().decode())
+"""
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    made = LiveCluster(tmp_path_factory.mktemp("roles"), CONFIG)
+    certify(made.folder, "self", "-addext", "subjectAltName=IP:127.0.0.1")
+    made.flags += ["--tls-cert", "self.pem", "--tls-key", "self.key"]
+    files = {"ppo.toml": JOB_FILE, "reward.py": REWARD, "role.py": ROLE, "ask.py": ASK}
+    for name, text in files.items():
+        (made.folder / name).write_text(textwrap.dedent(text))
+    with made:
+        yield made
+
+
+def lines_of_run(cluster, job, run):
+    def lines():
+        found = [li for li in cluster.output(job).splitlines() if f"reward of run {run}" in li]
+        return len(found) == 3 and sorted(line[line.find("trainer") :] for line in found)
+
+    return wait_until(lines, f"each role to report in run {run}")
+
+
+def test_it_is_promised_preempted_and_resumed_whole_and_a_second_job_finds_it(cluster):
+    client, sleep = cluster.client, ["sleep", "1000"]
+    blocker = client.submit(sleep, gpus=24, budget="other", min_runtime="1h")
+    cluster.await_state(blocker.id, "running")
+    job = cluster.submit("--file", "ppo.toml", "--min-runtime", "2s")
+    wait_until(lambda: client.why(job).start_by, "its promised start")
+    assert cluster.tenure("endpoint", job, "--timeout", "0s", check=False).returncode == 124
+
+    blocker.cancel()
+    first = cluster.tenure("endpoint", job, "reward").stdout.strip()
+    assert urlopen(f"http://{first}").read() == b"reward of run 1"
+    lines_of_run(cluster, job, 1)
+    grants = {(each.role, each.host): each.gpus for each in client.job(job).grants}
+    rollout = [host for role, host in grants if role == "rollout"]
+    for rank, host in enumerate(rollout):
+        gpus = ",".join(map(str, grants["rollout", host]))
+        assert f"rollout {rank} {','.join(rollout)} {gpus} reward" in cluster.output(job)
+    assert sorted(map(len, grants.values())) == [0, 4, 4, 8]
+
+    cluster.tenure("budget", "set", "other", "--weight", "1000000")
+    rival = client.submit(sleep, gpus=24, budget="other", min_runtime="1h")
+    cluster.await_state(rival.id, "running")
+    assert [run.outcome for run in client.job(job).runs] == ["preempted"]
+    assert not [each for each in cluster.processes() if ".py" in " ".join(each.cmdline()[1:2])]
+
+    asker = client.submit([sys.executable, "ask.py"], folder=cluster.folder, budget="rl")
+    rival.cancel()
+    assert asker.wait().state == "succeeded" and asker.output() == "reward of run 2\n"
+    lines_of_run(cluster, job, 2)
+
+    (cluster.folder / "trained").touch()
+    assert "its leader, trainer" in cluster.await_state(job, "succeeded")["reason"]
+    assert "has ended" in cluster.refusal("endpoint", job)
+    cluster.tenure("audit", "verify")
+
+
+def test_a_role_that_fails_ends_the_job_and_is_named(cluster):
+    roles = {
+        "trainer": {"leader": True, "gpus": 1, "command": ["sleep", "1000"]},
+        "judge": {"gpus": 1, "command": ["sh", "-c", "exit 7"]},
+    }
+    ended = cluster.client.submit(roles=roles, budget="rl").wait()
+    assert (ended.state, ended.exit_code) == ("failed", 7)
+    assert "judge" in ended.reason
+
+
+def test_the_others_are_stopped_when_a_leader_on_their_host_succeeds(cluster):
+    server = "trap 'echo stopped; exit 3' TERM; touch up; while :; do sleep 0.1; done"
+    roles = {
+        "main": {"leader": True, "command": ["sh", "-c", "until [ -e up ]; do sleep 0.1; done"]},
+        "server": {"command": ["sh", "-c", server]},
+    }
+    job = cluster.client.submit(roles=roles, budget="rl", folder=cluster.folder)
+    assert job.wait().state == "succeeded" and "stopped" in job.output()
+
+
+def test_an_endpoint_is_its_owners_alone(cluster):
+    job = cluster.client.submit(["sleep", "1000"], endpoints="web", budget="rl", hold=True)
+    token = cluster.tenure("token", "create", "stranger", "--budget", "rl").stdout.strip()
+    env = {"TENURE_TOKEN": token, "TENURE_URL": cluster.url}
+    env["TENURE_CA_FILE"] = str(cluster.folder / "self.pem")
+    assert "endpoints" in cluster.refusal("endpoint", job.id, env=env)
+
+
+def test_what_a_job_waits_for_can_be_changed(cluster):
+    job = cluster.submit("--budget", "rl", "--begin", "2h", "--", "true")
+    assert "it is to begin in" in cluster.tenure("why", job).stdout
+    follower = cluster.submit("--budget", "rl", "--after-start", job, "--", "true")
+    assert "wait for itself" in cluster.refusal("change", job, "--after-ok", follower)
+    cluster.tenure("change", job, "--begin", "0s")
+    cluster.await_state(follower, "succeeded")
