@@ -13,7 +13,10 @@ from tenure.services.simulator.stability.predictions import read_predictions
 from tests.docs.manual import PAGES, ROOT, quoted
 from tests.docs.parsers import PARSERS, flags, subcommands
 
-TOML_READERS = {"job.toml": read_job_file, "predictions.toml": read_predictions}
+TOML_READERS = {
+    **dict.fromkeys(("job.toml", "ppo.toml"), read_job_file),
+    "predictions.toml": read_predictions,
+}
 # These also name the flags of Slurm, of pytest or of benchmarks.
 WITH_OTHER_FLAGS = {"slurm.md", "figures.md", "speed.md", "CONTRIBUTING.md"}
 

@@ -13,7 +13,7 @@ from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
 # What the manual takes its reader to have.
 OWN_FILES = {
-    "train.py": "",
+    **dict.fromkeys(("train.py", "rollout.py", "reward.py"), ""),
     "train.sh": "#!/bin/sh\nsrun python train.py\n",
     "tools/torchrun": '#!/bin/sh\nexec python "$@"\n',
     "jobs.txt": """\

@@ -3,12 +3,14 @@
 import io
 import json
 import os
+import sys
 from contextlib import chdir, redirect_stdout
 from unittest.mock import patch
 
 from tenure.services.cli.main import main
 
 FILES = {
+    "serve.sh": f"exec {sys.executable} -m http.server --bind 127.0.0.1 $TENURE_PORT_WEB",
     "people.csv": "user,budgets\nann,lab\n",
     "usage.csv": "budget,user,hours_ago,gpu_hours\nlab,bob,1,2\n",
     "dump.txt": "JobID|User|Submit|Start|End|AllocTRES\n"
@@ -31,6 +33,8 @@ COMMANDS = [
     ("job", "1"),
     ("requeue", "2"),
     ("cancel", "2"),
+    ("submit", "--endpoint web -- sh serve.sh"),
+    ("endpoint", "3"),
     ("shell", "--list"),
     ("budgets", ""),
     ("budget create", "b"),

@@ -19,7 +19,7 @@ from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import Command, Container, JobRequest
 from tenure.schemas.needs import Needs
 from tenure.schemas.options import kinds
-from tenure.schemas.options.declarations import CHANGEABLE, FLAGS, OPTIONS
+from tenure.schemas.options.declarations import CHANGEABLE, FLAGS, OPTIONS, ROLES
 from tenure.schemas.options.option import EMPTY_REQUEST
 from tenure.services.api.app import openapi
 from tenure.services.api.jobs.requests import request_of, with_terms
@@ -39,6 +39,7 @@ EXAMPLES = {
     "stop_signal": "USR1",
     "runtime": "podman",
     "mounts": ("/data:/in:ro", "/scratch"),
+    "roles": ROLES.from_text("trainer gpus=2 leader; reward cpus=4 label=ssd"),
 }
 EXAMPLES_BY_KIND = {
     kinds.GpuPart: 0.5,
@@ -46,6 +47,7 @@ EXAMPLES_BY_KIND = {
     kinds.Amount: 1.5,
     kinds.WholeNumber: 2,
     kinds.Seconds: 5410.5,
+    kinds.TimeAhead: 4_000_000_000.0,
     kinds.Size: "1.5G",
     kinds.ArrayIndices: "0-9%2",
     kinds.Folder: "/work",
@@ -101,13 +103,13 @@ def test_each_field_of_a_request_is_an_option_or_is_set_by_the_api():
     }
     fields = {path + name for path, kind in records.items() for name in kind.__struct_fields__}
     paths = [option.path for option in OPTIONS.values() if option.path]
-    set_by_the_api = ["user", "after", "command.argv", "command.environment"]
+    set_by_the_api = ["user", "after", "command.argv", "command.environment", "command.roles"]
     assert sorted(fields - {path.rstrip(".") for path in records}) == sorted(paths + set_by_the_api)
 
 
 def test_nothing_of_the_command_can_be_changed():
     """The core keeps a job's command through a change, so such an option would be ignored."""
-    assert not [name for name in CHANGEABLE if OPTIONS[name].path.startswith("command.")]
+    assert not [name for name in CHANGEABLE if str(OPTIONS[name].path).startswith("command.")]
 
 
 @each(OPTIONS.values())
@@ -162,7 +164,9 @@ def test_completion_offers_every_flag(capsys):
 def test_a_change_sets_it(option):
     args = PARSERS["change"].parse_args(["1", *as_flags({option.name: example(option)})])
     terms = through_json(terms_of(given_in(args)), Terms)
-    assert option.value_in(with_terms(EMPTY_REQUEST, terms)) == example(option)
+    assert getattr(terms, option.name) == example(option)
+    if option.path:
+        assert option.value_in(with_terms(EMPTY_REQUEST, terms)) == example(option)
 
 
 @each(option for option in OPTIONS.values() if option.requires)
