@@ -85,6 +85,9 @@ class Command(Frozen, frozen=True):
     slurm: str = ""
     umask: int | None = None
     stall_timeout: Millis | None = None
+    secrets: tuple[str, ...] = ()
+    notify: tuple[str, ...] = ()
+    notify_to: str = ""
 
 
 class Suspend(StrEnum):

@@ -121,6 +121,9 @@ class OptionsView(_view_fields(_IN_OPTIONS_VIEW)):  # type: ignore[misc]
         first_host_only: bool
         shell: str | None
         slurm: str
+        secrets: tuple[str, ...]
+        notify: tuple[str, ...]
+        notify_to: str
 
 
 def options_given(terms: Terms) -> dict[str, Any]:

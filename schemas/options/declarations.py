@@ -17,6 +17,7 @@ from tenure.schemas.jobs import Suspend
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_RETRIES
 from tenure.schemas.needs import Packing
 from tenure.schemas.notation import JobId, format_device, parse_device, parse_signal
+from tenure.schemas.notifications import NotifyOn, parse_address, parse_event
 from tenure.schemas.options.kinds import (
     LARGEST,
     MAX_PATH_LENGTH,
@@ -40,6 +41,7 @@ from tenure.schemas.options.kinds import (
     WholeNumber,
 )
 from tenure.schemas.options.option import Option, options_of
+from tenure.schemas.secrets import MAX_SECRETS_PER_JOB, parse_secret_name
 
 Duration = float | str | timedelta
 Texts = str | Iterable[str]
@@ -157,6 +159,10 @@ class StartOptions(TypedDict, total=False):
 class RunOptions(TypedDict, total=False):
     folder: Annotated[AnyPath, Option(
         Folder(), "command.folder", "where it runs (default: here)", metavar="DIR")]
+    secrets: Annotated[Texts, Option(
+        ListOf(Notation(parse_secret_name), commas=True, most=MAX_SECRETS_PER_JOB),
+        "command.secrets", "a secret of yours or of its budget, which it gets as that variable",
+        flag="secret", metavar="NAME")]
     per_gpu: Annotated[bool, Option(
         Switch(), "command.per_gpu", "start a process for each GPU, in place of one on each host",
         requires=("gpus", "gpu_part", "gpu_memory"), for_shells=False)]
@@ -205,6 +211,13 @@ class TrackingOptions(TypedDict, total=False):
     webhook: Annotated[str | None, Option(
         OptionalText(MAX_PATH_LENGTH), "command.webhook",
         "a URL that is told when it starts, is preempted or ends", metavar="URL")]
+    notify: Annotated[Texts, Option(
+        ListOf(Notation(parse_event), commas=True), "command.notify",
+        f"when to send you mail or chat: {', '.join(NotifyOn)} (default: as `tenure notify` says)",
+        metavar="EVENT,...")]
+    notify_to: Annotated[str, Option(
+        Notation(parse_address), "command.notify_to",
+        "send its mail to this address, in place of your own", metavar="ADDRESS")]
 
 
 class KeywordOptions(TypedDict, total=False):
