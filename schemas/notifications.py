@@ -7,7 +7,7 @@ from tenure.schemas.errors import BadInput
 
 MAX_ADDRESS_LENGTH = 254
 # It has no comma, space or bracket, so it is one address wherever it is written.
-_MAILBOX = r"[A-Za-z0-9_][A-Za-z0-9_.+'=-]*"
+MAILBOX = r"[A-Za-z0-9_][A-Za-z0-9_.+'=-]*"
 DOMAIN = r"[A-Za-z0-9](?:[A-Za-z0-9.-]*[A-Za-z0-9])?"
 
 
@@ -34,6 +34,6 @@ def parse_event(text: str) -> str:
 
 def parse_address(text: str) -> str:
     """A mail address, or a name to which the cluster's `mail_domain` is added. It may be empty."""
-    if len(text) > MAX_ADDRESS_LENGTH or not re.fullmatch(f"({_MAILBOX}(@{DOMAIN})?)?", text):
+    if len(text) > MAX_ADDRESS_LENGTH or not re.fullmatch(f"({MAILBOX}(@{DOMAIN})?)?", text):
         raise BadInput(f"{text[:64]!r} is not one mail address. Write it like name@example.org.")
     return text

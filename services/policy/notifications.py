@@ -66,7 +66,7 @@ def _news(job: Job, decision: d.Decision) -> d.News | None:
             return d.News.ACTIVE
         case d.Finish():
             return d.News.ENDED
-        case d.Hold(by=""):
+        case d.Hold(by="") | d.Hold(why=c.HeldForSecret()):
             return d.News.HELD
         case d.EndRun() | d.DropImage() if decision.work_lost:
             return d.News.LOST_WORK

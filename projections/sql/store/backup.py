@@ -10,14 +10,37 @@ from itertools import chain, islice
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Table, delete, exc, func, insert, literal, select, tuple_
+from sqlalchemy import (
+    Column,
+    ColumnElement,
+    Table,
+    delete,
+    exc,
+    func,
+    insert,
+    literal,
+    select,
+    tuple_,
+    update,
+)
 
 from tenure.projections.replica import Replica
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.sql.rows import values_of
 from tenure.projections.sql.store.keys import FOUND_EMPTY, LAST_UNDATED_RUN, shared_key
-from tenure.projections.sql.tables import STORE, output, sessions, shell_pieces, shells, tokens
+from tenure.projections.sql.tables import (
+    STORE,
+    notification_position,
+    notification_settings,
+    notifications,
+    output,
+    secrets,
+    sessions,
+    shell_pieces,
+    shells,
+    tokens,
+)
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.errors import BadInput
 from tenure.streams.log import Log
@@ -31,6 +54,7 @@ _PIECES_HELD = select(func.count()).where(
     *(shell_pieces.c[name] == shells.c[name] for name in ("user", "name", "archive"))
 )
 _WITHOUT_FILES = _PIECES_HELD.scalar_subquery() != shells.c.pieces
+_WITH_STEPS = (secrets, notification_settings, notification_position)
 
 logger = logging.getLogger(__name__)
 
@@ -80,12 +104,18 @@ async def trim_store(database: Database, log: Log, replica: Replica) -> None:
     last_runs_by_table = {
         table: await _last_runs(database, table, first) for table in STORE if "job" in table.c
     }
+    steps = {table: await _highest(database, table.c.step) for table in _WITH_STEPS}
+    notified_until = await _highest(database, notifications.c.added, notifications.c.job > 0)
     await replica.catch_up(log)  # Other services may have added steps and rows meanwhile.
     check_origin(database, position, replica.head.origin)
     if position.furthest_step > replica.head.step:
         return  # The log may be an older copy by mistake. If it is meant, a rebuild trims.
     for table, last_runs in last_runs_by_table.items():
         await _remove(database, table, *_unknown_to(replica.cluster, table, last_runs))
+    for table in (table for table, step in steps.items() if step > replica.head.step):
+        await _rewind(database, table, replica.head.step)
+    if notified_until > replica.cluster.time:
+        await _remove(database, notifications, notifications.c.added > replica.cluster.time)
     if await database.read(select(sessions.c.token).where(_WITHOUT_TOKEN)):
         await _remove(database, sessions, _WITHOUT_TOKEN)
     if broken := await database.read(select(shells.c.user, shells.c.name).where(_WITHOUT_FILES)):
@@ -96,6 +126,17 @@ async def trim_store(database: Database, log: Log, replica: Replica) -> None:
         await shared_key(database, LAST_UNDATED_RUN, b"%d" % replica.cluster.time)
     if replica.cluster.last_job and not await _holds_any(database, tokens, output):
         await shared_key(database, FOUND_EMPTY, b"%d" % replica.cluster.time)
+
+
+async def _highest(database: Database, column: Column[int], *where: ColumnElement[bool]) -> int:
+    return int((await database.read(select(func.max(column)).where(*where)))[0][0] or 0)
+
+
+async def _rewind(database: Database, table: Table, step: int) -> None:
+    """Make rows of a later step be of this one. No configuration has the version -1."""
+    values = {"step": step} | ({"version": -1} if "version" in table.c else {})
+    async with database.write(table.name) as transaction:
+        await transaction.execute(update(table).where(table.c.step > step).values(values))
 
 
 async def _holds_any(database: Database, *tables: Table) -> bool:

@@ -1,4 +1,8 @@
-"""Jobs' environments, stored once under their hash. They may hold secrets, so they expire."""
+"""Jobs' environments, stored once under their hash. They may hold secrets, so they expire.
+
+They are encrypted only with an operator's own key. Anyone who has supplied one knows to keep it,
+while a backup that needed the key which `tenure up` makes could lose every waiting job.
+"""
 
 import hashlib
 from collections.abc import Collection, Mapping
@@ -8,6 +12,7 @@ import msgspec
 from sqlalchemy import bindparam, delete, select, update
 
 from tenure.projections.sql.database import Database, upsert
+from tenure.projections.sql.store.encryption import Keyring, is_plain
 from tenure.projections.sql.tables import environments
 from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.units import DAY, MINUTE, Millis
@@ -30,8 +35,9 @@ class Environment(NamedTuple):
 class Environments:
     """A user's jobs mostly share one environment, so recently saved ones are cached."""
 
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Database, keyring: Keyring | None = None) -> None:
         self._database = database
+        self._keyring = keyring or Keyring()
         self._saved: dict[str, tuple[Millis, bytes]] = {}  # oldest first
 
     def unsaved(self, needed: Collection[Environment], now: Millis) -> dict[str, bytes]:
@@ -43,7 +49,8 @@ class Environments:
         """Store them durably. Call this before sending an event that names them."""
         if not (new := self.unsaved(needed, now)):
             return
-        rows = [{"digest": d, "variables": each.decode(), "needed": now} for d, each in new.items()]
+        stored = self._keyring.encrypt if self._keyring.own else str
+        rows = [{"digest": d, "variables": stored(new[d].decode()), "needed": now} for d in new]
         async with self._database.write("environments") as transaction:
             await upsert(transaction, environments, rows)
         self._saved.update((digest, (now, variables)) for digest, variables in new.items())
@@ -55,10 +62,11 @@ class Environments:
             return msgspec.json.decode(self._saved[digest][1], type=dict[str, str])
         query = select(environments.c.variables).where(environments.c.digest == digest)
         found = await self._database.read(query)
-        if not found:
+        text = found[0].variables if found else None
+        if text is None or not (text := text if is_plain(text) else self._keyring.decrypt(text)):
             return None
         # Release 0.1.0 stored the passwords of Kafka and the database.
-        return without_credentials(msgspec.json.decode(found[0].variables, type=dict[str, str]))
+        return without_credentials(msgspec.json.decode(text, type=dict[str, str]))
 
     async def expire(self, needed: Collection[str], now: Millis) -> None:
         """Renew the digests that live jobs need, and delete those unneeded for `KEPT_FOR`."""

@@ -16,18 +16,21 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.sql.store.backup import dump_store, trim_store
 from tenure.schemas.errors import BadInput
-from tenure.schemas.wording import plural
+from tenure.schemas.wording import first_few, plural
 from tenure.services.audit import restore
 from tenure.services.audit.archive import Archive, End, write_archive
 from tenure.services.audit.chain import Chain, head_of, up_to
+from tenure.services.audit.lost_secrets import Losses, drop_lost_values
 from tenure.services.audit.verify import AuditReport, verify
 from tenure.services.cli.commands.arguments import positive_int
 from tenure.services.cli.commands.journal import source
 from tenure.services.cli.commands.journal.source import with_progress
 from tenure.services.cli.commands.runtime_flags import add_storage_flags, storage_from
-from tenure.services.cli.output.terminal import note, print_json, print_result
+from tenure.services.cli.output.terminal import note, print_json, print_line, print_result
 from tenure.services.runtime.home_files import lock_home, write_private
 from tenure.services.runtime.storage import Storage, load_backends, save_backends
+
+JOBS_NAMED = 100  # With --json, all are.
 
 
 def configure_verify(parser: ArgumentParser) -> None:
@@ -73,7 +76,7 @@ def _head_hash(text: str) -> str:
 def configure_export(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("archive", type=Path, metavar="FILE", help="the Avro file to write")
-    meaning = "add tokens, environments, output and usage; such a backup holds secrets"
+    meaning = "add tokens, secrets, environments, output and usage; keep such a backup private"
     add("--store", action="store_true", help=meaning)
     add("--step", type=positive_int, metavar="N", help="the last step, if later ones are damaged")
     source.add_source_flags(parser)
@@ -85,7 +88,7 @@ async def run_export(args: Namespace) -> None:
         chain, rows = up_to(chain, args.step) if args.step else chain, None
         if args.store:
             storage = storage_from(args)
-            _require_database(storage)
+            storage.require_database()
             database = await stack.enter_async_context(storage.open_database())
             chain = _checking_origin(chain, database)
             rows = await stack.enter_async_context(aclosing(dump_store(database)))
@@ -97,15 +100,6 @@ async def run_export(args: Namespace) -> None:
     print(f"Wrote {what} to {args.archive}.\nhead: {end.head}")
     if not args.store:
         print("It has no tokens, environments or output. For a backup, add --store.")
-
-
-def _require_database(storage: Storage) -> None:
-    where = storage.database_location
-    if "://" not in where and not Path(where).exists():
-        raise BadInput(
-            f"--store reads the cluster's database, and there is none at {where}. "
-            "Run this with the cluster's TENURE_HOME, or give --database."
-        )
 
 
 async def _checking_origin(chain: Chain, database: Database) -> Chain:
@@ -129,6 +123,7 @@ def configure_import(parser: ArgumentParser) -> None:
 
 async def run_import(args: Namespace) -> None:
     storage = storage_from(args)
+    storage.keyring().keys()  # A key file that cannot be read is reported before any work.
     with Archive.open(args.archive) as archive:
         chain = with_progress(archive.batches(), "checking")
         _print_warnings(await verify(chain, args.head, chain_only=args.chain_only))
@@ -136,11 +131,13 @@ async def run_import(args: Namespace) -> None:
         with_store = end.store is not None and not args.no_store
         with lock_home(storage.home):
             is_move = await _check_home(storage, end)
-            found = await _copy(storage, archive, with_store, is_move)
+            found, losses = await _copy(storage, archive, with_store, is_move)
     if args.json:
-        print_json({"steps": end.steps, "found": found, "head": end.head, "store": with_store})
+        result = {"steps": end.steps, "found": found, "head": end.head, "store": with_store}
+        print_json(result | {"lost": losses._asdict()})
     else:
         _print_imported(end, found, with_store, is_move)
+        _print_losses(losses)
 
 
 async def _check_home(storage: Storage, end: End) -> bool:
@@ -163,8 +160,10 @@ async def _check_home(storage: Storage, end: End) -> bool:
     return False
 
 
-async def _copy(storage: Storage, archive: Archive, with_store: bool, is_move: bool) -> int:
-    """Return the number of steps that an earlier, interrupted import had already copied."""
+async def _copy(
+    storage: Storage, archive: Archive, with_store: bool, is_move: bool
+) -> tuple[int, Losses]:
+    """Return how many steps an interrupted import had already copied, and what no key opened."""
     home = storage.home
     async with storage.open_log(create=True) as log:
         head = await restore.imported_so_far(archive, log)
@@ -177,10 +176,11 @@ async def _copy(storage: Storage, archive: Archive, with_store: bool, is_move: b
         write_private(home.import_file, b"")
         async with aclosing(with_progress(archive.batches(), "importing")) as chain:
             await restore.append_steps(chain, log, head)
-        replica = Replica(log.id)
+        replica, losses = Replica(log.id), Losses()
         if with_store:
             async with storage.open_database() as database:
                 await trim_store(database, log, replica)
+                losses = await drop_lost_values(database, storage.keyring(), replica.cluster)
         if not is_move:
             await restore.lose_hosts(log, replica)
     # If the store was not copied, the old database stays on record. `tenure up` then checks that
@@ -190,7 +190,7 @@ async def _copy(storage: Storage, archive: Archive, with_store: bool, is_move: b
         home, replace(storage.backends, database=database_url, cluster=archive.end.origin)
     )
     home.import_file.unlink()
-    return min(head.step, archive.end.steps)
+    return min(head.step, archive.end.steps), losses
 
 
 def _print_imported(end: End, found: int, with_store: bool, is_move: bool) -> None:
@@ -202,3 +202,18 @@ def _print_imported(end: End, found: int, with_store: bool, is_move: bool) -> No
     if not is_move:
         print("Each host is lost until its agent has ended its runs and joined again.")
     print("Start the cluster with `tenure up` and its usual flags, or with `tenure serve`.")
+
+
+def _print_losses(losses: Losses) -> None:
+    if not losses.values:
+        return
+    print(
+        f"Without the cluster's key, {plural(losses.values, 'encrypted value')} could not be "
+        "restored. To have them, import into a new home with --key-file FILE."
+    )
+    for name, jobs in losses.jobs_by_secret.items():
+        print(f"These jobs need `tenure secret set {name}`: {first_few(jobs, JOBS_NAMED)}")
+    if jobs := losses.jobs_without_environment:
+        print(f"These jobs have lost their environments: {first_few(jobs, JOBS_NAMED)}")
+    if losses.chats:
+        print_line(f"These people need `tenure notify set --chat`: {', '.join(losses.chats)}")

@@ -1,0 +1,106 @@
+"""Words one message for any number of notifications, with the last lines of the first failures."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tenure.projections.sql.store.notifications import Notification
+from tenure.projections.state.jobs import Job
+from tenure.schemas import causes as c
+from tenure.schemas.http.credentials import redacted
+from tenure.schemas.jobs import JobState
+from tenure.schemas.notation import format_indices
+from tenure.schemas.notifications import NotifyOn
+from tenure.schemas.wording import plural, printable
+from tenure.services.api.backend import Backend
+from tenure.services.api.notifications.collector import is_failure
+from tenure.services.api.replica.lookup import JobSelection
+from tenure.services.api.secrets.for_jobs import find_secrets
+
+MAX_LISTED = 50
+MAX_WITH_OUTPUT = 3
+LAST_LINES = 20
+LINE_LENGTH = 300
+TAIL_BYTES = 64 * 1024
+
+_VERBS = {
+    NotifyOn.STARTED: "started",
+    NotifyOn.PREEMPTED: "was preempted",
+    NotifyOn.TIME_LIMIT: "reached its time limit",
+    NotifyOn.HELD: "is held",
+    NotifyOn.QUIET: "may hang",
+}
+_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
+
+
+class Message(NamedTuple):
+    subject: str
+    body: str
+
+
+TEST = Message("[tenure] a test", "Notifications about your jobs will arrive here.")
+
+
+async def compose(backend: Backend, notifications: Sequence[Notification]) -> Message:
+    headlines, paragraphs, with_output = {}, [], 0
+    # A job's end comes last among what was decided at one time.
+    in_order = sorted(notifications, key=lambda n: (n.added, n.job, n.event == NotifyOn.ENDED))
+    for each in in_order[:MAX_LISTED]:
+        selection = await backend.lookup.with_tasks(await backend.lookup.job(each.job))
+        headlines[each.job] = headline = _headline(selection, NotifyOn(each.event))
+        has_ended = each.event == NotifyOn.ENDED
+        failed = [job for job in selection.jobs if is_failure(job)] if has_ended else []
+        detail = _outcomes(selection, failed) if has_ended and selection.is_array else each.reason
+        paragraphs.append(printable(f"{headline}: {detail}"))
+        if failed and (with_output := with_output + 1) <= MAX_WITH_OUTPUT:
+            paragraphs += await _last_lines(backend, _first(failed))
+    if (more := len(notifications) - MAX_LISTED) > 0:
+        paragraphs.append(f"There are {more:,} more. `tenure jobs --all` lists your jobs.")
+    others = len({each.job for each in notifications}) - 1
+    rest = f", and news of {plural(others, 'other job')}" if others else ""
+    subject = f"[tenure] {next(iter(headlines.values()))}{rest}"
+    return Message(printable(subject), "\n\n".join(paragraphs))
+
+
+def _headline(selection: JobSelection, event: NotifyOn) -> str:
+    first = selection.first
+    name = f" ({first.request.name})" if first.request.name else ""
+    subject = f"{'array' if selection.is_array else 'job'} {first.id}{name}"
+    if event is not NotifyOn.ENDED:
+        return f"{'a task of ' if selection.is_array else ''}{subject} {_VERBS[event]}"
+    state = selection.representative.state
+    return f"{subject} {'was cancelled' if state is JobState.CANCELLED else state}"
+
+
+def _first(failed: list[Job]) -> Job:
+    return min(failed, key=lambda job: (not job.runs, job.ended))
+
+
+def _outcomes(array: JobSelection, failed: list[Job]) -> str:
+    counts = Counter(job.state for job in array.jobs)
+    states = ", ".join(f"{count:,} {state}" for state, count in sorted(counts.items()))
+    text = f"of {plural(len(array.jobs), 'task')}, {states}."
+    if not failed:
+        return text
+    indices, first = format_indices(job.index or 0 for job in failed), _first(failed)
+    listed = indices if len(indices) <= LINE_LENGTH else f"{indices[:LINE_LENGTH]}..."
+    return f"{text} Failed: {listed}. The first was task {first.index}: {first.reason}"
+
+
+async def _last_lines(backend: Backend, job: Job) -> list[str]:
+    """Of the host whose exit ended the job, without tokens and the values of the job's secrets."""
+    exited = job.why.find(c.Exited)
+    data = await backend.output.last_bytes(job.id, job.runs, exited and exited.host, TAIL_BYTES)
+    if len(data) == TAIL_BYTES:  # Its first line is cut, perhaps in the middle of a secret.
+        data = re.sub(rb"^[^\r\n]*", b"", data)
+    names = set(job.request.command.secrets if job.request.command else ())
+    secrets = await find_secrets(backend, job.request.user, job.budget, names) if names else {}
+    if not data.strip() or secrets.keys() != names:  # A removed secret could not be hidden.
+        return []
+    text = _COLOURS.sub("", redacted(data, secrets.values()).decode(errors="replace"))
+    # A progress bar redraws its line after a carriage return, and only the last drawing counts.
+    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
+    shown = (f"    {printable(line.expandtabs())[:LINE_LENGTH]}" for line in lines[-LAST_LINES:])
+    id = f"{job.array}_{job.index}" if job.array else job.id
+    return ["\n".join([f"The last lines of `tenure logs {id}`:", *shown])]
