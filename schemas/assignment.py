@@ -122,6 +122,6 @@ class Launch(Frozen, frozen=True):
     array: int | None = None
     array_index: int | None = None
     site: JobSettings = JobSettings()
-    access: dict[str, str] = field(default_factory=dict)  # the run's credential, as variables
+    access: dict[str, str] = field(default_factory=dict)  # its credential and secrets, as variables
     min_free_disk_mib: int = 0  # The run's output must leave this much free.
     quiet_after: Millis = 0  # No shorter pause in its progress is reported as unusual.

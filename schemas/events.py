@@ -60,6 +60,17 @@ class ChangeRequested(Tagged, frozen=True):
     by: str
 
 
+class SecretMissing(Tagged, frozen=True):
+    """An API cannot give a job this secret or, with no `name`, its environment.
+
+    `run` is the run that was about to be launched, or 0 if the job was waiting.
+    """
+
+    job: int
+    run: int
+    name: str
+
+
 class ConfigChanged(Tagged, frozen=True):
     """Someone replaces the configuration, if it is still of this `version`.
 
@@ -263,7 +274,8 @@ class Heartbeat(Tagged, frozen=True):
 
 API_HEARTBEAT = Heartbeat("(api)")  # No host can have this name.
 
-JobControl = CancelRequested | HoldRequested | ReleaseRequested | RequeueRequested | ChangeRequested
+_Requested = CancelRequested | HoldRequested | ReleaseRequested | RequeueRequested | ChangeRequested
+JobControl = _Requested | SecretMissing
 JobEvent = JobSubmitted | JobControl
 ConfigEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
 HostControl = DrainRequested | UndrainRequested | MaintenanceRequested | RemovalRequested

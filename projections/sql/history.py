@@ -102,6 +102,12 @@ class History:
         found = await self._database.read(query.order_by(decisions.c.step, decisions.c["index"]))
         return [msgspec.json.decode(row.body) for row in found]
 
+    async def decisions_in(self, steps: range, types: Collection[str]) -> list[dict[str, Any]]:
+        wanted = decisions.c.step.between(steps[0], steps[-1]), decisions.c.type.in_(types)
+        query = select(decisions.c.body).where(*wanted)
+        found = await self._database.read(query.order_by(decisions.c.step, decisions.c["index"]))
+        return [msgspec.json.decode(row.body) for row in found]
+
     async def latest_decisions(
         self, limit: int, *, job: int | None = None, types: Collection[str] = ()
     ) -> list[dict[str, Any]]:

@@ -192,7 +192,43 @@ sessions = Table(
     "sessions", metadata, _key("digest", AnyText), *_required(BigInteger, "token", "expires")
 )
 
-# `variables` is a JSON object. `needed` is when a job was last known to need it.
+# `value` is encrypted. `owner` had that name at `step`, and at that `version` of the configuration.
+secrets = Table(
+    "secrets",
+    metadata,
+    *(_key(name, AnyText) for name in ("scope", "owner", "name")),
+    *_required(AnyText, "value", "set_by"),
+    *_required(BigInteger, "time", "step", "version"),
+)
+
+# Each row is a `Subscriber`. `events` are separated by spaces.
+notification_settings = Table(
+    "notification_settings",
+    metadata,
+    _key("user", AnyText),
+    *_required(AnyText, "mail", "events"),
+    *_required(BigInteger, "step"),
+)
+
+# The outbox. Rows with one `message` are sent together. `done` is when they were sent or given up.
+notifications = Table(
+    "notifications",
+    metadata,
+    *map(_key, ("job", "run")),
+    *(_key(name, AnyText) for name in ("event", "channel")),
+    *_required(AnyText, "user", "address", "reason", "fault"),
+    *_required(BigInteger, "added", "due", "tries", "message"),
+    *_optional(BigInteger, "done"),
+    Index("notifications_by_user", "user", "done"),
+    Index("notifications_by_done", "done"),
+)
+
+# One row: the last step whose notifications are in the outbox.
+notification_position = Table(
+    "notification_position", metadata, _key("id"), *_required(BigInteger, "step")
+)
+
+# `variables` is a JSON object, or that encrypted. `needed` is when a job last needed it.
 environments = Table(
     "environments",
     metadata,
@@ -295,4 +331,15 @@ usage_position = Table(
 )
 
 USAGE = (job_usage, daily_usage, hourly_load, unowned_usage, usage_series, usage_position)
-STORE = (tokens, sessions, keys, environments, output, output_sizes, shells, shell_pieces, *USAGE)
+STORE: tuple[Table, ...] = (
+    tokens,
+    sessions,
+    keys,
+    environments,
+    output,
+    output_sizes,
+    shells,
+    shell_pieces,
+    *USAGE,
+)
+STORE += (secrets, notification_settings, notifications, notification_position)

@@ -5,7 +5,13 @@ from tenure.schemas.causes.hangs import QuietCause, Stalled
 from tenure.schemas.causes.hosts import OnHost
 from tenure.schemas.causes.lost_work import WorkCause
 from tenure.schemas.causes.runs import Exited
-from tenure.schemas.causes.scheduling import HeldBy, Preempted, ReservationEnded, StartCause
+from tenure.schemas.causes.scheduling import (
+    HeldBy,
+    HeldForSecret,
+    Preempted,
+    ReservationEnded,
+    StartCause,
+)
 from tenure.schemas.jobs import Awaited
 from tenure.schemas.units import Millis, format_duration
 
@@ -194,7 +200,9 @@ _Queueing = Admitted | WaitRestarts | NextInArray | DependenciesMet | Dependency
 _Waiting = HeldBy | HeldForSickHosts | ReservationEnded | BackOffOver | NoOtherHost | NewLeader
 _Hanging = QuietCause | Stalled
 _Running = GpusIdle | GpusInUseAgain | HostFellSick | RestartedOften
-_Stopping = Preempted | ReachedTimeLimit | NeverLaunched | GangStops | Exited | OnHost
+_Stopping = (
+    Preempted | ReachedTimeLimit | NeverLaunched | GangStops | Exited | OnHost | HeldForSecret
+)
 _AfterRun = KeepsItsPlace | Retrying | ContinuesAfterWarning | ContinuedTooOften | NoRequeue
 _AfterFault = WaitsForLease | WaitsForSuitableHost | TriesAnotherHost | BacksOff | FailedRepeatedly
 SingleJobCause = (StartCause | Requested | _Queueing | _Waiting) | (

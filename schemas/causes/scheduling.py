@@ -187,6 +187,17 @@ class Preempted(DecisionCause, frozen=True):
 # Why a reservation ends without a start.
 
 
+class HeldForSecret(DecisionCause, frozen=True):
+    """It cannot be given this secret or, with no `name`, its environment."""
+
+    name: str = ""
+
+    def __str__(self) -> str:
+        if not self.name:
+            return "held, as its environment, or the key to it, is lost. Submit it again"
+        return f"held, as its secret {self.name} is missing, until `tenure secret set {self.name}`"
+
+
 class HeldBy(DecisionCause, frozen=True):
     words = "held by {by}, until `tenure release {job}`"
     job: int
@@ -203,12 +214,12 @@ class SchedulerLate(DecisionCause, frozen=True):
     words = "the scheduler was down or held up when it had to preempt for it"
 
 
-ReservationObstacle = OnHost | Requested | HeldBy | VictimOverdue | SchedulerLate
+ReservationObstacle = OnHost | Requested | HeldBy | HeldForSecret | VictimOverdue | SchedulerLate
 
 
 class ReservationEnded(DecisionCause, frozen=True):
     why: ReservationObstacle
 
     def __str__(self) -> str:
-        is_request = isinstance(self.why, Requested | HeldBy)
+        is_request = isinstance(self.why, Requested | HeldBy | HeldForSecret)
         return f"its reservation ended because {'it was ' if is_request else ''}{self.why}"

@@ -10,6 +10,7 @@ from string import digits
 from msgspec.structs import replace
 
 from tenure.schemas.config.health import Health, Usage, health_faults
+from tenure.schemas.config.notifications import NotificationSettings, notification_faults
 from tenure.schemas.config.pools import PoolConfig, pool_faults
 from tenure.schemas.config.suspend import SuspendSettings, suspend_faults
 from tenure.schemas.frozen import Frozen
@@ -113,6 +114,7 @@ class Config(Frozen, frozen=True):
     pools: tuple[PoolConfig, ...] = ()
     jobs: JobSettings = JobSettings()
     suspend: SuspendSettings = SuspendSettings()
+    notifications: NotificationSettings = NotificationSettings()
 
     def pool(self, name: str) -> PoolConfig:
         """A pool's settings. One that is not configured has the defaults."""
@@ -180,6 +182,7 @@ def find_config_fault(config: Config) -> str | None:
         pool_faults(config.pools, {budget.name for budget in config.budgets}),
         _job_faults(config.jobs),
         suspend_faults(config.suspend),
+        notification_faults(config.notifications),
     )
     return next(faults, None)
 

@@ -22,6 +22,7 @@ from tenure.schemas.config.cluster import (
 )
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.host_tables import HARDWARE_KEYS, read_hardware, read_hosts
+from tenure.schemas.config.notifications import NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Tier, Weight
 from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.config.values import TomlTable
@@ -31,7 +32,10 @@ from tenure.schemas.hosts import HostSpec
 from tenure.schemas.system.toml_files import parse_toml, read_toml
 from tenure.schemas.wording import did_you_mean
 
-_TABLES = ("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage", "suspend")
+_TABLES = (
+    *("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage", "suspend"),
+    "notifications",
+)
 _CAP_TYPES = values.types_of(Caps)
 _QUEUE_TYPES = {"purpose": str, "closed": bool, "order": QueueOrder, **_CAP_TYPES}
 _SYNTAX_HINT = (
@@ -76,6 +80,9 @@ def _cluster(document: TomlTable) -> ClusterFile:
         usage=Usage(**_settings(document, "usage", Usage)),
         pools=_pools(document),
         jobs=JobSettings(**_settings(document, "jobs", JobSettings)),
+        notifications=NotificationSettings(
+            **_settings(document, "notifications", NotificationSettings)
+        ),
     )
     if fault := find_config_fault(config):
         raise BadInput(fault)

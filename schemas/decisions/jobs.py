@@ -97,7 +97,7 @@ class Hold(Explained, frozen=True):
     """A job stays out of the queue until it is released. With no `by`, the scheduler holds it."""
 
     job: int
-    why: c.HeldBy | c.HeldForSickHosts | c.HeldForLostWork | c.Text
+    why: c.HeldBy | c.HeldForSickHosts | c.HeldForLostWork | c.HeldForSecret | c.Text
     by: str = ""
 
 

@@ -20,9 +20,11 @@ from tenure.services.api.hosts import routes as hosts
 from tenure.services.api.jobs import controls, listing, output, submissions
 from tenure.services.api.monitoring import journal, reports
 from tenure.services.api.monitoring import routes as monitoring
+from tenure.services.api.notifications import routes as notifications
 from tenure.services.api.pages import public
 from tenure.services.api.pages import routes as pages
 from tenure.services.api.request import ApiRequest, guard
+from tenure.services.api.secrets import routes as secrets
 from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
@@ -36,6 +38,8 @@ _MODULES_BY_TAG = {
     "shells": (shells,),
     "people": (people,),
     "tokens": (tokens,),
+    "secrets": (secrets,),
+    "notifications": (notifications,),
     "monitoring": (monitoring, reports, journal),
 }
 _Handler = HTTPRouteHandler | WebsocketRouteHandler

@@ -6,8 +6,11 @@ from collections.abc import Awaitable, Callable, Collection
 from msgspec.structs import replace
 
 from tenure.projections.sql.database import Database
+from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
+from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
+from tenure.projections.sql.store.secrets import Secrets
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
@@ -25,7 +28,7 @@ REPORTS_AT_ONCE = 2  # Each holds a database connection, and other routes need t
 
 
 class Backend:
-    def __init__(self, follower: Follower, database: Database) -> None:
+    def __init__(self, follower: Follower, database: Database, keyring: Keyring) -> None:
         self.follower = follower
         self.database = database
         self.cluster = follower.cluster
@@ -39,7 +42,10 @@ class Backend:
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
-        self.environments = Environments(database)
+        self.environments = Environments(database, keyring)
+        self.secrets = Secrets(database, keyring)
+        self.subscribers = Subscribers(database)
+        self.outbox = Outbox(database)
         self.output = Output(database)
         self.late_output = LateOutputIndex(follower, self.lookup)
         self.shells = Shells(database)

@@ -10,6 +10,7 @@ from pathlib import Path
 from tenure.projections.replica import Replica
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
+from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.state.assignment import heartbeat_gap
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.errors import Unavailable
@@ -19,6 +20,7 @@ from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend
 from tenure.services.api.monitoring.routes import Monitoring
+from tenure.services.api.notifications.sender import NotificationSender
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.transport import Tls, metered, serving
 from tenure.streams.log import Log
@@ -45,6 +47,7 @@ class ApiServer:
         tls: Tls | None = None,
         snapshots: Path | None = None,
         processor_fault: Callable[[], str] = str,
+        keyring: Keyring | None = None,
     ) -> None:
         """`processor_fault` returns why a processor in this process has failed, or ""."""
         self.ready = asyncio.Event()
@@ -54,11 +57,12 @@ class ApiServer:
         self._tls = tls
         self._snapshots = snapshots
         self._processor_fault = processor_fault
+        self._keyring = keyring or Keyring()
 
     async def run(self) -> None:
         """Catch up with the journal, then serve until cancelled. The caller closes the socket."""
         follower = await retry(self._caught_up, logger=logger)
-        self.backend = Backend(follower, self._database)
+        self.backend = Backend(follower, self._database, self._keyring)
         self.monitoring = Monitoring(self.backend)
         self.monitoring.lag.processor_fault = self._processor_fault
         app = metered(build_app(self.backend, self.monitoring), self.monitoring.metrics)
@@ -68,6 +72,7 @@ class ApiServer:
                 asyncio.create_task(self.monitoring.lag.run()),
                 asyncio.create_task(send_heartbeats(follower, self.backend.tokens.version)),
                 asyncio.create_task(self.backend.open_requests.poll_revocations()),
+                asyncio.create_task(NotificationSender(self.backend).run()),
             ]
             self.ready.set()
             try:

@@ -67,6 +67,8 @@ SECTIONS = {
         "login":      Subcommand("access", "save a cluster's address and your token"),
         "logout":     Subcommand("access", "forget the saved address and token"),
         "token":      Subcommand("access", "create, list and revoke tokens"),
+        "secret":     Subcommand("secrets", "set, list and remove secrets for your jobs"),
+        "notify":     Subcommand("secrets", "get mail or chat messages about your jobs"),
         "dashboard":  Subcommand("access", "print a link that signs in to the dashboard"),
         "slurm":      Subcommand("install", "install sbatch, srun and Slurm's other commands"),
         "completion": Subcommand("install", "print a completion script for bash or zsh"),
@@ -77,6 +79,7 @@ SECTIONS = {
         "serve":      Subcommand("cluster.serve", "run one service of a cluster"),
         "agent":      Subcommand("cluster.agent", "join this machine to a cluster"),
         "doctor":     Subcommand("doctor.command", "find set-up mistakes and damage"),
+        "key":        Subcommand("cluster.key", "add and rotate the keys that encrypt secrets"),
         "rebuild":    Subcommand("cluster.rebuild", "rebuild the SQL tables from the journal"),
     },
     "The journal": {

@@ -8,13 +8,20 @@ from tenure.services.client.calls.history import AsyncSubscription, HistoryCalls
 from tenure.services.client.calls.hosts import HostCalls
 from tenure.services.client.calls.jobs import AsyncJob, Job, JobCalls
 from tenure.services.client.calls.people import PeopleCalls
+from tenure.services.client.calls.secrets import SecretCalls
 
 if TYPE_CHECKING:
     from tenure.services.client.async_transport import AsyncTransport
 
 
 class Client(
-    BlockingClient, JobCalls[Job], HistoryCalls[Subscription], HostCalls, BudgetCalls, PeopleCalls
+    BlockingClient,
+    JobCalls[Job],
+    HistoryCalls[Subscription],
+    HostCalls,
+    BudgetCalls,
+    PeopleCalls,
+    SecretCalls,
 ):
     """Talks to a cluster. Threads may share one.
 
@@ -27,7 +34,12 @@ class Client(
 
 
 class AsyncClient(
-    JobCalls[AsyncJob], HistoryCalls[AsyncSubscription], HostCalls, BudgetCalls, PeopleCalls
+    JobCalls[AsyncJob],
+    HistoryCalls[AsyncSubscription],
+    HostCalls,
+    BudgetCalls,
+    PeopleCalls,
+    SecretCalls,
 ):
     """A `Client` whose calls are awaited. Use it in `async with`, or `close` it."""
 

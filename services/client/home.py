@@ -19,6 +19,7 @@ class Home:
         self.agent_state = path / "agent"  # of the agent inside `tenure up`
         self.local_hosts = path / "local-hosts"  # of tiers whose provider is local
         self.backends_file = path / "backends.json"
+        self.key_file = path / "secrets.key"  # the one that `tenure up` makes
         self.import_file = path / "importing"  # there while an import is unfinished
 
     def has_cluster(self) -> bool:

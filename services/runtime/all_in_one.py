@@ -19,6 +19,7 @@ from tenure.services.decision.service import DecisionService
 from tenure.services.provider.providers import Providers
 from tenure.services.runtime.bootstrap import admin_token, seed_config
 from tenure.services.runtime.home_files import make_private_folder
+from tenure.services.runtime.keys import open_keyring
 from tenure.services.runtime.listener import Listener, save_address
 from tenure.services.runtime.local_agent import InProcessLink, LocalAccounts, drop_former_hosts
 from tenure.services.runtime.process import StartService, service_group
@@ -65,6 +66,7 @@ async def all_services(
         replica = await trim_store_to_journal(home, log, database)
         check_not_ahead(database, position, replica.head.step)
         token = await admin_token(home, database)
+        keyring = await open_keyring(storage, database, may_make=True)
         own_api = partial(api_address, listener.url, listener.ca_file)
         providers = Providers(
             home.local_hosts,
@@ -90,6 +92,7 @@ async def all_services(
                 listener.tls,
                 home.snapshots,
                 lambda: processor.fault,
+                keyring,
             )
             start("processor", processor.run)
             start("API", api.run)

@@ -15,6 +15,7 @@ from tenure.services.provider.joining import ApiAddress
 from tenure.services.provider.providers import Providers
 from tenure.services.runtime.bootstrap import seed_config
 from tenure.services.runtime.home_files import lock_home, make_private_folder
+from tenure.services.runtime.keys import open_keyring
 from tenure.services.runtime.listener import ListenOptions, listen, save_address
 from tenure.services.runtime.process import announce_and_wait, service_group
 from tenure.services.runtime.processor import new_processor
@@ -76,7 +77,10 @@ async def serve_api(storage: Storage, options: ListenOptions) -> None:
     ):
         await check_log(storage, log)
         await trim_store_to_journal(home, log, database)
-        api = ApiServer(log, database, listener.socket, listener.tls, home.snapshots)
+        keyring = await open_keyring(storage, database)
+        api = ApiServer(
+            log, database, listener.socket, listener.tls, home.snapshots, keyring=keyring
+        )
         start("API", api.run)
         await api.ready.wait()
         save_address(listener, home)

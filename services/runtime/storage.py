@@ -23,6 +23,7 @@ from tenure.streams.log import Log
 
 if TYPE_CHECKING:
     from tenure.projections.sql.database import Database
+    from tenure.projections.sql.store.encryption import Keyring
     from tenure.streams.kafka.settings import KafkaSettings
 
 
@@ -36,6 +37,7 @@ class Backends(Frozen, frozen=True):
     kafka_variables: dict[str, str] = {}  # noqa: RUF012 (msgspec copies it)
     database: str = ""
     cluster: str = ""
+    key_file: str = ""  # the operator's own
 
 
 def load_backends(home: Home) -> Backends:
@@ -62,12 +64,19 @@ def save_backends(home: Home, backends: Backends) -> None:
 
 
 class Storage:
-    """A home and its back ends. For `kafka` and `database`, None means what the home last used."""
+    """A home and its back ends. For each of the others, None means what the home last used."""
 
-    def __init__(self, home: Home, kafka: str | None = None, database: str | None = None) -> None:
+    def __init__(
+        self,
+        home: Home,
+        kafka: str | None = None,
+        database: str | None = None,
+        key_file: str | None = None,
+    ) -> None:
         self.home = home
         self._kafka = kafka
         self._database = database
+        self._key_file = key_file
 
     @cached_property
     def backends(self) -> Backends:
@@ -79,7 +88,25 @@ class Storage:
         given = {key: value for key, value in os.environ.items() if key.startswith("TENURE_KAFKA_")}
         # The saved variables may hold a password, which must not be sent to another broker.
         kept = saved.kafka_variables if kafka == saved.kafka else {}
-        return Backends(kafka, kept | given if kafka else {}, database, saved.cluster)
+        key_file = saved.key_file if self._key_file is None else self._key_file
+        key_file = key_file and str(Path(key_file).absolute())
+        return Backends(kafka, kept | given if kafka else {}, database, saved.cluster, key_file)
+
+    @property
+    def key_file(self) -> Path | None:
+        return Path(self.backends.key_file) if self.backends.key_file else None
+
+    def keyring(self) -> "Keyring":
+        from tenure.projections.sql.store.encryption import Keyring
+
+        return Keyring(self.key_file, self.home.key_file)
+
+    def require_database(self) -> None:
+        if "://" not in (where := self.database_location) and not Path(where).exists():
+            raise BadInput(
+                f"this reads the cluster's database, and there is none at {where}. "
+                "Run it with the cluster's TENURE_HOME, or give --database."
+            )
 
     @property
     def database_location(self) -> str:

@@ -4,6 +4,7 @@ import hashlib
 import io
 import os
 import zlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.credentials import redacted
 from tenure.schemas.http.exec import ARCHIVE_PIECE_BYTES, ArchivePiece, SavedShell
+from tenure.schemas.system.run_variables import secrets_in
 from tenure.services.client.exec_client import ShellClient
 from tenure.services.shell import workspace
 
@@ -34,8 +36,12 @@ class ShellState(Frozen, frozen=True):
     suspended_job: int = 0  # This job's image was dumped with exactly these files.
 
     def encode(self) -> bytes:
+        hide = partial(redacted, secrets=secrets_in(os.environ).values())
+        # A variable that holds a secret is left out, since a part of its value would be no use.
+        secrets = [os.fsencode(each) for each in secrets_in(os.environ).values()]
+        kept = {n: v for n, v in self.variables.items() if not (v and any(s in v for s in secrets))}
         clean = msgspec.structs.replace(
-            self, history=redacted(self.history), scrollback=redacted(self.scrollback)
+            self, history=hide(self.history), scrollback=hide(self.scrollback), variables=kept
         )
         return zlib.compress(msgspec.msgpack.encode(Format.SHELL.stamped(clean)), 1)
 

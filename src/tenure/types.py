@@ -3,6 +3,7 @@
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.config.notifications import MailSecurity, NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.decisions import News, Refusal
 from tenure.schemas.hosts import Cause, Condition, Device, HostSpec, HostState
@@ -21,6 +22,7 @@ from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
 from tenure.schemas.http.jobs import BatchResult, Changed, JobSummary, JobView, RunView, WaitsFor
 from tenure.schemas.http.monitoring import SetUp, Starved
+from tenure.schemas.http.notifications import Channel, Delivery, NotificationsView
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
 from tenure.schemas.http.people import (
     Departure,
@@ -45,6 +47,7 @@ from tenure.schemas.http.reports import (
     UsageView,
     Waits,
 )
+from tenure.schemas.http.secrets import SecretChange, SecretView
 from tenure.schemas.jobs import (
     After,
     Array,
@@ -79,11 +82,13 @@ __all__ = [
     "Cause",
     "ChangeResult",
     "Changed",
+    "Channel",
     "Command",
     "Condition",
     "Config",
     "ConfigView",
     "Container",
+    "Delivery",
     "Departure",
     "Device",
     "DeviceNeed",
@@ -103,12 +108,15 @@ __all__ = [
     "JournalPage",
     "JournalRecord",
     "Link",
+    "MailSecurity",
     "Me",
     "Member",
     "Needs",
     "NeedsView",
     "News",
     "NoticeView",
+    "NotificationSettings",
+    "NotificationsView",
     "OptionsView",
     "Outcome",
     "OutputChunk",
@@ -134,6 +142,8 @@ __all__ = [
     "Role",
     "RunView",
     "Scope",
+    "SecretChange",
+    "SecretView",
     "SeedResult",
     "Series",
     "SetUp",

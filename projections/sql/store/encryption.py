@@ -6,6 +6,7 @@ key's id, a colon, and a Fernet token. So SQL can tell which rows need which key
 
 import base64
 import hashlib
+import os
 from collections import Counter
 from collections.abc import Collection
 from pathlib import Path
@@ -42,7 +43,7 @@ class Keyring:
         return self.own is None and bool(self.files())
 
     def files(self) -> list[Path]:
-        made = self._made if self._made and self._made.exists() else None
+        made = self._made if self._made and os.access(self._made, os.F_OK) else None
         return [file for file in (made, self.own) if file]
 
     def keys(self) -> dict[str, Fernet]:

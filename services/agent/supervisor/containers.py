@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.schemas.system.run_variables import secrets_in
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.accounts import identity_variables
 from tenure.services.agent.supervisor.process_tree import Process
@@ -186,7 +187,7 @@ def _mounts(container: ContainerSpec, folder: str) -> list[Mount]:
 
 
 def _variables_inside(environment: dict[str, str]) -> dict[str, str]:
-    return {
+    return secrets_in(environment) | {
         name: value
         for name, value in environment.items()
         if name.isidentifier() and name not in HOST_NAMES and not name.startswith(HOST_PREFIXES)

@@ -23,6 +23,8 @@ class Action(Enum):
     READ_PRIVATE = "read jobs' commands or output"
     DELETE_OUTPUT = "delete jobs' output"
     ENTER = "enter jobs or keep shells"
+    KEEP_SECRETS = "keep secrets"
+    BE_NOTIFIED = "be notified of jobs"
     DRAIN = "drain hosts"
     HOLD = "hold or release jobs"
     OVERRULE = "release jobs that others hold"
@@ -54,7 +56,8 @@ ALL, SUBTREE, OWN = Reach
 _EVERY_PERSON = {Action.LOOK: ALL, Action.LIST_TOKENS: OWN, Action.REVOKE_TOKENS: OWN}
 _CONTROLS = (Action.CANCEL, Action.HOLD, Action.REQUEUE)
 _PRIVATE = (Action.SUBMIT, Action.CHANGE, Action.READ_PRIVATE, Action.DELETE_OUTPUT, Action.ENTER)
-_RESEARCHER = _EVERY_PERSON | dict.fromkeys((*_PRIVATE, *_CONTROLS), OWN)
+_SETTINGS = (Action.KEEP_SECRETS, Action.BE_NOTIFIED)
+_RESEARCHER = _EVERY_PERSON | dict.fromkeys((*_PRIVATE, *_CONTROLS, *_SETTINGS), OWN)
 
 RIGHTS: dict[Role, dict[Action, Reach]] = {
     # Entering a job means acting as its owner, so even an administrator may not.

@@ -38,6 +38,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait
 from tenure.services.api.errors import Forbidden
 from tenure.services.api.request import ApiRequest
+from tenure.services.api.secrets.for_jobs import secret_variables, withdraw_run
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 
@@ -130,7 +131,8 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
     if command.environment is not None:
         environment = await backend.environments.find(command.environment)
         if environment is None:
-            raise BadInput(f"job {id}'s environment is not in the store. Submit it again.")
+            await withdraw_run(backend, job)
+    secrets = await secret_variables(backend, job)
     return Launch(
         user=backend.cluster.config_state.account_of(job.request.user),
         command=command,
@@ -141,7 +143,7 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         array=job.array,
         array_index=job.index,
         site=backend.cluster.config.jobs,
-        access={RUN_TOKEN: credential},
+        access=secrets | {RUN_TOKEN: credential},
         min_free_disk_mib=backend.cluster.config.health.min_free_disk_mib,
         quiet_after=backend.cluster.config.policy.quiet_after,
     )

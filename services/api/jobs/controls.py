@@ -28,6 +28,7 @@ from tenure.services.api.jobs.views import job_view
 from tenure.services.api.replica.lookup import JobSelection
 from tenure.services.api.replica.write_path import Decisions, error_in
 from tenure.services.api.request import ApiRequest
+from tenure.services.api.secrets.for_jobs import require_secrets
 
 Run = Annotated[
     int | None,
@@ -88,6 +89,7 @@ async def change_job(request: ApiRequest, id: FromPath[str], data: JSONBody[Term
     selection = await _select(request, id)
     if data.budget is not None:
         require_budget(data.budget, request.user)
+        await require_secrets(request.backend, selection.first.request, data.budget)
     if not selection.live:
         raise Conflict(f"{_name(selection)} has ended, so it cannot change.")
     jobs = [*reversed(selection.waiting), *selection.running]

@@ -33,8 +33,10 @@ from tenure.services.api.jobs.listing import summaries
 from tenure.services.api.jobs.requests import environment_of, request_of
 from tenure.services.api.jobs.views import array_summary, current_views, job_view
 from tenure.services.api.limits import charge_write_quota
+from tenure.services.api.notifications.collector import require_recipient
 from tenure.services.api.replica.write_path import Decisions, error_in
 from tenure.services.api.request import ApiRequest
+from tenure.services.api.secrets.for_jobs import require_secrets
 from tenure.services.policy.handlers.admission import admit
 from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.streams.events import encode_event
@@ -114,6 +116,11 @@ async def prepare_all(
 async def prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
+    if (given := submission.environment) and given.keys() & set(submission.secrets):
+        # The submitter's own copy of a secret must not be stored with the rest.
+        environment = environment_of(
+            {n: v for n, v in given.items() if n not in submission.secrets}
+        )
     request = request_of(submission, token.user, environment)
     request = replace(request, after=await dependencies_of(submission, backend))
     request = await resolve_old_dependencies(request, backend)
@@ -123,6 +130,8 @@ async def prepare(
         owner = person_named(backend.cluster, request.user)
         request = replace(request, budget=default_budget(backend.cluster, owner))
     require_budget(request.budget, token)
+    await require_secrets(backend, request, request.budget)
+    await require_recipient(backend, request)
     if backend.require_account:
         account = backend.cluster.config_state.account_of(request.user)
         await backend.require_account(backend.cluster, account)

@@ -8,6 +8,7 @@ from litestar import get, post
 from litestar.params import FromQuery, JSONBody
 from msgspec.structs import replace
 
+from tenure.projections.sql.store.secrets import Owner, Scope
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.changes import Person, is_valid_name
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
@@ -149,7 +150,7 @@ async def remove_person(
     jobs: FromQuery[Literal["cancel", "keep"] | None] = None,
     reason: FromQuery[str] = "",
 ) -> Departure:
-    """Remove a person: revoke their tokens, and delete their saved shells.
+    """Remove a person: revoke their tokens, and delete their saved shells, secrets and settings.
 
     If they have live jobs, `jobs` must say whether to cancel or keep them.
     """
@@ -178,6 +179,9 @@ async def remove_person(
     shells = tuple(shell.name for shell in await backend.shells.of_user(name))
     for shell in shells:
         await backend.shells.forget(name, shell)
+    await backend.subscribers.remove(name)
+    scopes = (Scope.CHAT,) if kept else (Scope.CHAT, Scope.PERSON)
+    await backend.secrets.remove_all(*(Owner(scope, name) for scope in scopes))
     account = person_named(cluster, name).account  # Jobs that are kept must start under it.
     remaining = (Person(name, account),) if kept and account else ()
     _, notes = await editor.send(PeopleChanged(remaining, by, () if remaining else (name,), reason))

@@ -17,10 +17,12 @@ def add_storage_flags(parser: ArgumentParser) -> None:
     add("--kafka", metavar="HOST:PORT", default=env("TENURE_KAFKA"), help=meaning)
     meaning = "a postgresql:// URL (default: $TENURE_DATABASE, else what this home last used)"
     add("--database", metavar="URL", default=env("TENURE_DATABASE"), help=meaning)
+    meaning = "the keys to secrets (default: $TENURE_KEY_FILE, else what this home last used)"
+    add("--key-file", metavar="FILE", default=env("TENURE_KEY_FILE"), help=meaning)
 
 
 def storage_from(args: Namespace) -> Storage:
-    return Storage(Home.find(), args.kafka, args.database)
+    return Storage(Home.find(), args.kafka, args.database, args.key_file)
 
 
 def add_listen_flags(parser: ArgumentParser) -> None:

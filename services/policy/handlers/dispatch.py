@@ -63,6 +63,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.JobSubmitted: _submit,
     e.CancelRequested: job_controls.cancel,
     e.HoldRequested: job_controls.hold,
+    e.SecretMissing: job_controls.hold_for_secret,
     e.ReleaseRequested: job_controls.release,
     e.RequeueRequested: job_controls.requeue,
     e.ChangeRequested: job_controls.change,

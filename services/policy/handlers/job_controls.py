@@ -50,6 +50,18 @@ def hold(cluster: Cluster, now: Millis, event: e.HoldRequested) -> Iterator[d.De
         yield d.Hold(job.id, why, event.by)
 
 
+def hold_for_secret(cluster: Cluster, now: Millis, event: e.SecretMissing) -> Iterator[d.Decision]:
+    """The hold counts as its owner's, who may release it. A run is first withdrawn."""
+    job, why = cluster.live[event.job], c.HeldForSecret(event.name)
+    if job.run is None and not job.held:
+        yield from reservations.end_reservations([job], why)
+        yield d.Hold(job.id, why, job.request.user)
+    elif job.run and job.runs == event.run and job.run.stopping_as is None:
+        yield stop(job, Outcome.REQUEUED, why)
+    else:
+        yield d.Refuse(d.Refusal.REPEATED, f"job {job.id} is not about to be launched", job.id)
+
+
 def release(cluster: Cluster, now: Millis, event: e.ReleaseRequested) -> Iterator[d.Decision]:
     """After a person's hold the job's wait starts again, or holding would keep a place for free."""
     job, why = cluster.live[event.job], c.Requested(c.RequestKind.RELEASED, event.by)

@@ -125,6 +125,8 @@ def _run_gone(
         yield following
     elif hold:
         yield hold
+    elif lacking := end.why.find(c.HeldForSecret):
+        yield d.Hold(job.id, lacking, job.request.user)
     elif len(job.blamed_for) >= MAX_HOSTS_SICKENED:
         held = c.HeldForSickHosts(job.id, job.blamed_for)
         yield d.Hold(job.id, held)

@@ -14,6 +14,7 @@ from tenure.schemas.http.monitoring import SetUp
 from tenure.schemas.units import MIB
 from tenure.services.audit.chain import check_links
 from tenure.services.cli.commands.doctor.findings import (
+    DoctorFinding,
     Findings,
     Severity,
     fault,
@@ -21,7 +22,6 @@ from tenure.services.cli.commands.doctor.findings import (
     or_else,
     warning,
 )
-from tenure.services.client.home import Home
 from tenure.services.runtime.home_files import ROOT_AGENT_FOLDER
 from tenure.services.runtime.storage import Storage
 
@@ -32,7 +32,7 @@ NETWORK_FILE_SYSTEMS = ("nfs", "cifs", "smb", "lustre", "gpfs", "beegfs", "ceph"
 def check_storage(storage: Storage, set_up: SetUp | None) -> Findings:
     home, min_free_mib = storage.home, (set_up or Health()).min_free_disk_mib
     if os.access(home.path, os.X_OK) and home.path.is_dir():
-        yield from _check_files(home)
+        yield from _check_files(storage)
     states = (home.log_file, home.snapshots, home.path / "agents")
     if any(os.access(state, os.F_OK) for state in states):  # A login alone needs no space.
         yield from check_disk(home.path, min_free_mib)
@@ -42,11 +42,16 @@ def check_storage(storage: Storage, set_up: SetUp | None) -> Findings:
     yield from kafka
     if all(finding.level is Severity.OK for finding in kafka):
         yield from _check_journal(storage)
-    yield from _check_database(storage)
+    database = list(_check_database(storage))
+    yield from database
+    if all(finding.level is Severity.OK for finding in database):
+        yield from _check_keys(storage)
 
 
-def _check_files(home: Home) -> Findings:
+def _check_files(storage: Storage) -> Findings:
+    home = storage.home
     secrets = [home.token_file, home.backends_file, home.log_file, home.database_file]
+    secrets += [home.key_file, *filter(None, [storage.key_file])]
     secrets += [*SYSTEM_SETTINGS.glob("*.token"), *SYSTEM_SETTINGS.glob("*.key")]
     exposed = (
         fault("files", f"others may read or change {path}. Run: chmod 600 {shlex.quote(str(path))}")
@@ -109,6 +114,24 @@ def _check_database(storage: Storage) -> Findings:
                 yield ok("database", f"every page of {file} is readable")
     except TenureError as error:
         yield warning("database", str(error))
+
+
+def _check_keys(storage: Storage) -> Findings:
+    from tenure.projections.sql.store.encryption import describe_lost, lost_keys
+
+    async def check() -> DoctorFinding:
+        async with storage.open_database() as database:
+            if lost := await lost_keys(database, storage.keyring()):
+                return fault("keys", describe_lost(lost))
+        what = "secrets and environments are" if storage.key_file else "secrets are"
+        return ok("keys", f"{what} encrypted with the keys in {storage.keyring().files()[-1]}")
+
+    try:
+        has_database = storage.sqlite_file() or "://" in storage.database_location
+        if has_database and storage.keyring().files():
+            yield asyncio.run(check())
+    except TenureError as error:
+        yield fault("keys", str(error))
 
 
 def _is_exposed(path: Path) -> bool:
