@@ -6,6 +6,7 @@ from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.notifications import MailSecurity, NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.decisions import News, Refusal
+from tenure.schemas.endpoints import Endpoint, NamedPort
 from tenure.schemas.hosts import Cause, Condition, Device, HostSpec, HostState
 from tenure.schemas.http.budgets import (
     BudgetView,
@@ -20,7 +21,17 @@ from tenure.schemas.http.budgets import (
 )
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
-from tenure.schemas.http.jobs import BatchResult, Changed, JobSummary, JobView, RunView, WaitsFor
+from tenure.schemas.http.jobs import (
+    BatchResult,
+    Changed,
+    EndpointView,
+    GrantView,
+    JobSummary,
+    JobView,
+    RoleView,
+    RunView,
+    WaitsFor,
+)
 from tenure.schemas.http.monitoring import SetUp, Starved
 from tenure.schemas.http.notifications import Channel, Delivery, NotificationsView
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
@@ -58,6 +69,7 @@ from tenure.schemas.jobs import (
     JobRequest,
     JobState,
     Member,
+    Milestones,
     Outcome,
     Rendezvous,
     Span,
@@ -65,6 +77,7 @@ from tenure.schemas.jobs import (
     Why,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
+from tenure.schemas.roles import JobRole, RoleCommand, RoleHosts, RolePart
 from tenure.schemas.usage import PastUse
 
 __all__ = [
@@ -94,13 +107,17 @@ __all__ = [
     "DeviceNeed",
     "EditView",
     "Ending",
+    "Endpoint",
+    "EndpointView",
     "Figures",
+    "GrantView",
     "Grouping",
     "Health",
     "HostSpec",
     "HostState",
     "HostView",
     "JobRequest",
+    "JobRole",
     "JobSettings",
     "JobState",
     "JobSummary",
@@ -111,6 +128,8 @@ __all__ = [
     "MailSecurity",
     "Me",
     "Member",
+    "Milestones",
+    "NamedPort",
     "Needs",
     "NeedsView",
     "News",
@@ -140,6 +159,10 @@ __all__ = [
     "Repairs",
     "Report",
     "Role",
+    "RoleCommand",
+    "RoleHosts",
+    "RolePart",
+    "RoleView",
     "RunView",
     "Scope",
     "SecretChange",
