@@ -28,7 +28,9 @@ def check_secret_value(value: str) -> None:
         raise BadInput("the secret's value is empty. Give it on standard input.")
     if "\0" in value:
         raise BadInput("a variable cannot hold a NUL character. Encode the value, say in base64.")
-    if len(value.encode(errors="replace")) > MAX_SECRET_BYTES:
+    if re.search("[\\ud800-\\udfff]", value):
+        raise BadInput("the secret's value is not UTF-8 text. Encode it, say in base64.")
+    if len(value.encode()) > MAX_SECRET_BYTES:
         raise BadInput(
             f"the secret's value is over the limit of {MAX_SECRET_BYTES:,} bytes. "
             "Keep it in an encrypted file, and make that file's key the secret."

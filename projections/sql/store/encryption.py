@@ -154,7 +154,7 @@ async def reencrypt(database: Database, keyring: Keyring, but: Collection[str] =
     """
     count, old = 0, list(keyring.keys().keys() - {keyring.newest()[0], *but})
     for column in _COLUMNS:
-        is_due = key_id_in(column).in_(old)
+        is_due: ColumnElement[bool] = key_id_in(column).in_(old)
         if keyring.own:
             is_due = is_due | _is_plain_in(column)
         while done := await _reencrypt_some(database, keyring, column, is_due):

@@ -117,9 +117,9 @@ class Outbox:
     async def next_due(self) -> dict[Recipient, Millis]:
         """When each may be sent to, oldest first. A new row waits for a claim or a pause to end."""
         to = tuple(outbox.c[Recipient._fields])
-        query = select(*to, func.max(outbox.c.due)).where(_IS_WAITING).group_by(*to)
+        query = select(*to, func.max(outbox.c.due).label("due")).where(_IS_WAITING).group_by(*to)
         found = await self._database.read(query.order_by(func.min(outbox.c.added)))
-        return {Recipient(*row[:3]): row[3] for row in found}
+        return {Recipient(row.user, row.channel, row.address): row.due for row in found}
 
     async def recent_messages(self, user: str, channel: str, since: Millis) -> list[Millis]:
         """When each was sent, oldest first."""

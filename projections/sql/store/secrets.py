@@ -21,7 +21,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.secrets import SecretView
 from tenure.schemas.secrets import MAX_SECRETS_PER_OWNER
 from tenure.schemas.times import wall_clock
-from tenure.schemas.units import seconds
+from tenure.schemas.units import Millis, seconds
 
 
 class Scope(StrEnum):
@@ -75,9 +75,13 @@ class Secrets:
         async with self._database.write("secrets") as transaction:
             await transaction.execute(delete(secrets).where(_of(owners)))
 
-    async def values(self, owners: Sequence[Owner], names: Collection[str]) -> dict[str, str]:
+    async def values(
+        self, owners: Sequence[Owner], names: Collection[str], set_before: Millis | None = None
+    ) -> dict[str, str]:
         """Each name's value from the first owner who has it. One that is lost is left out."""
         query = select(secrets).where(_of(owners), secrets.c.name.in_(names))
+        if set_before is not None:
+            query = query.where(secrets.c.time <= set_before)
         rows = await self._database.read(query)
         last_first = sorted(rows, key=lambda row: -owners.index((row.scope, row.owner)))
         stored = {row.name: row.value for row in last_first}
@@ -89,7 +93,8 @@ class Secrets:
             _of([Owner(Scope.PERSON, user)]) | (secrets.c.scope == Scope.BUDGET.value),
             key_id_in(secrets.c.value).in_(list(self._keyring.keys())),
         )
-        views = [_view(*row) for row in await self._database.read(query)]
+        rows = await self._database.read(query)
+        views = [_view(row.scope, row.owner, row.name, row.set_by, row.time) for row in rows]
         return sorted(views, key=lambda view: (view.budget or "", view.name))
 
     async def stale_since(self, now: AsOf) -> int | None:

@@ -31,6 +31,7 @@ T = TypeVar("T")
 
 CHAT_SECRET = "url"  # its name among the secrets of the scope `CHAT`
 TLS_PORT = "465"
+SEPARATOR_LENGTH = 20  # Apprise may join the subject to the body, with a little markup.
 _MODES = {MailSecurity.NONE: "insecure", MailSecurity.TLS: "ssl", MailSecurity.STARTTLS: "starttls"}
 # A space of no width keeps a job's name or output from mentioning everyone, or closing a markup.
 _INERT = str.maketrans({mark: f"{mark}\N{ZERO WIDTH SPACE}" for mark in "@<"})
@@ -84,7 +85,10 @@ def _send_chat(url: str, message: Message) -> str:
 def _send(url: str, message: Message) -> str | None:
     """None if the message was taken, or else what Apprise logged."""
     log: list[str] = []
-    was_taken = _apprise_for(url).notify(
+    apprise = _apprise_for(url)
+    for service in apprise:  # Discord, for one, refuses a message that is over its limit.
+        message = message.within(service.body_maxlen - SEPARATOR_LENGTH)
+    was_taken = apprise.notify(
         message.body,
         message.subject,
         body_format="text",

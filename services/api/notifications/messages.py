@@ -23,7 +23,9 @@ MAX_WITH_OUTPUT = 3
 LAST_LINES = 20
 LINE_LENGTH = 300
 TAIL_BYTES = 64 * 1024
+SHORTEST_BODY = 100
 
+_CUT = "\n[...]\n"
 _VERBS = {
     NotifyOn.STARTED: "started",
     NotifyOn.PREEMPTED: "was preempted",
@@ -37,6 +39,14 @@ _COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 class Message(NamedTuple):
     subject: str
     body: str
+
+    def within(self, length: int) -> "Message":
+        """Cut out the middle of the body if need be, since a failure's cause is at its end."""
+        room = max(length - len(self.subject), SHORTEST_BODY)
+        if len(self.body) <= room:
+            return self
+        start, end = self.body[: room // 3], self.body[-(room - room // 3 - len(_CUT)) :]
+        return Message(self.subject, start + _CUT + end)
 
 
 TEST = Message("[tenure] a test", "Notifications about your jobs will arrive here.")
@@ -74,7 +84,7 @@ def _headline(selection: JobSelection, event: NotifyOn) -> str:
 
 
 def _first(failed: list[Job]) -> Job:
-    return min(failed, key=lambda job: (not job.runs, job.ended))
+    return min(failed, key=lambda job: (job.state is not JobState.FAILED, job.ended))
 
 
 def _outcomes(array: JobSelection, failed: list[Job]) -> str:
@@ -83,6 +93,8 @@ def _outcomes(array: JobSelection, failed: list[Job]) -> str:
     text = f"of {plural(len(array.jobs), 'task')}, {states}."
     if not failed:
         return text
+    # Tasks that were cancelled, as by --max-failures, would hide those that really failed.
+    failed = [job for job in failed if job.state is JobState.FAILED] or failed
     indices, first = format_indices(job.index or 0 for job in failed), _first(failed)
     listed = indices if len(indices) <= LINE_LENGTH else f"{indices[:LINE_LENGTH]}..."
     return f"{text} Failed: {listed}. The first was task {first.index}: {first.reason}"
@@ -91,16 +103,30 @@ def _outcomes(array: JobSelection, failed: list[Job]) -> str:
 async def _last_lines(backend: Backend, job: Job) -> list[str]:
     """Of the host whose exit ended the job, without tokens and the values of the job's secrets."""
     exited = job.why.find(c.Exited)
-    data = await backend.output.last_bytes(job.id, job.runs, exited and exited.host, TAIL_BYTES)
+    host = exited.host if exited else None
+    data = await backend.output.last_bytes(job.id, job.runs, host, TAIL_BYTES)
     if len(data) == TAIL_BYTES:  # Its first line is cut, perhaps in the middle of a secret.
         data = re.sub(rb"^[^\r\n]*", b"", data)
-    names = set(job.request.command.secrets if job.request.command else ())
-    secrets = await find_secrets(backend, job.request.user, job.budget, names) if names else {}
-    if not data.strip() or secrets.keys() != names:  # A removed secret could not be hidden.
+    if not data.strip():
         return []
-    text = _COLOURS.sub("", redacted(data, secrets.values()).decode(errors="replace"))
+    logs = f"`tenure logs {f'{job.array}_{job.index}' if job.array else job.id}`"
+    if (secrets := await _secrets_of_last_run(backend, job, exited)) is None:
+        return [f"Its last lines are left out, since a secret of it has changed. See {logs}."]
+    text = _COLOURS.sub("", redacted(data, secrets).decode(errors="replace"))
     # A progress bar redraws its line after a carriage return, and only the last drawing counts.
     lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
     shown = (f"    {printable(line.expandtabs())[:LINE_LENGTH]}" for line in lines[-LAST_LINES:])
-    id = f"{job.array}_{job.index}" if job.array else job.id
-    return ["\n".join([f"The last lines of `tenure logs {id}`:", *shown])]
+    return ["\n".join([f"The last lines of {logs}:", *shown])]
+
+
+async def _secrets_of_last_run(
+    backend: Backend, job: Job, exited: c.Exited | None
+) -> list[str] | None:
+    """None if one was replaced or removed since, so that its value is no longer known."""
+    if not (names := job.request.command and job.request.command.secrets):
+        return []
+    runs = await backend.lookup.runs(job.id, range(job.runs, job.runs + 1))
+    # A restored process has the values of an earlier run.
+    began = job.submitted if not runs or (exited and exited.was_restored) else runs[0].start
+    found = await find_secrets(backend, job.request.user, job.budget, names, set_before=began)
+    return list(found.values()) if found.keys() == set(names) else None

@@ -19,12 +19,13 @@ from tenure.services.api.notifications.collector import collect, is_live
 from tenure.services.api.notifications.messages import compose
 
 PASS_SECONDS = 2.0
+SHUTDOWN_SECONDS = 5.0
 IDLE_PASS_EVERY = 15 * SECOND  # to take over from an API that died
 TIDY_EVERY = HOUR
 CLAIMED_FOR = 30 * SECOND  # A sender renews its claim while it lives.
 SENDS_PER_CHANNEL = 8  # at once; each channel has its own, so that a dead one delays no other
 
-PROMPT_MESSAGES_PER_HOUR = 5  # for each person and channel
+PROMPT_MESSAGES_PER_HOUR = 10  # for each person and channel
 FIRST_PAUSE, LONGEST_PAUSE = MINUTE, 15 * MINUTE
 FIRST_RETRY, LONGEST_RETRY = 2 * SECOND, 5 * MINUTE
 TRIED_FOR = 3 * DAY
@@ -60,6 +61,14 @@ class NotificationSender:
                         logger.exception("notifications have failed, and are tried again")
                 await asyncio.sleep(PASS_SECONDS)
         finally:
+            await self._stop_sending()
+
+    async def _stop_sending(self) -> None:
+        """A message that was taken but not recorded would be sent again, so wait a little."""
+        try:
+            if self._sending:
+                await asyncio.wait(self._sending.values(), timeout=SHUTDOWN_SECONDS)
+        finally:
             for task in self._sending.values():
                 task.cancel()
 
@@ -91,21 +100,29 @@ class NotificationSender:
         """If this fails, the claim runs out, and the message is tried again."""
         try:
             if claim := await self._outbox.claim(to, self._now(), self._now() + CLAIMED_FOR):
-                await self._record(to, claim, await self._deliver_keeping(claim, to))
+                await self._record(to, claim, await self._deliver_renewing(claim, to))
         except Unavailable as error:
             logger.warning("a message to %s waits: %s", to.user, error)
         except Exception:
             logger.exception("a message to %s has failed, and is tried again", to.user)
 
-    async def _deliver_keeping(self, claim: Claim, to: Recipient) -> str | None:
-        message = await compose(self._backend, claim.notifications)
-        sending = asyncio.create_task(deliver(self._backend, to, message))
+    async def _deliver_renewing(self, claim: Claim, to: Recipient) -> str | None:
+        sending = asyncio.create_task(self._deliver(claim, to))
         try:
             while not (await asyncio.wait([sending], timeout=seconds(CLAIMED_FOR) / 3))[0]:
                 await self._outbox.extend(claim, self._now() + CLAIMED_FOR)
         finally:
             sending.cancel()
         return sending.result()
+
+    async def _deliver(self, claim: Claim, to: Recipient) -> str | None:
+        try:
+            return await deliver(self._backend, to, await compose(self._backend, claim.notifications))
+        except Unavailable as error:
+            return str(error)
+        except Exception:
+            logger.exception("a message to %s could not be made", to.user)
+            return "the API could not make the message. Have an operator read its log."
 
     async def _record(self, to: Recipient, claim: Claim, fault: str | None) -> None:
         if not fault:

@@ -16,6 +16,7 @@ from tenure.schemas.events import SecretMissing
 from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.system.run_variables import SECRETS_VARIABLE
+from tenure.schemas.units import Millis
 from tenure.services.api.backend import Backend
 from tenure.services.policy.handlers.people import person_named
 
@@ -34,13 +35,13 @@ async def follow_budgets(backend: Backend) -> None:
 
 
 async def find_secrets(
-    backend: Backend, user: str, budget: str, names: Collection[str]
+    backend: Backend, user: str, budget: str, names: Collection[str], set_before: Millis | None = None
 ) -> dict[str, str]:
     """The values of those names that a job of this user in this budget would get."""
-    found = await backend.secrets.values([Owner(Scope.PERSON, user)], names)
+    found = await backend.secrets.values([Owner(Scope.PERSON, user)], names, set_before)
     if (rest := set(names) - found.keys()) and await _belongs(backend, user, budget):
         await follow_budgets(backend)
-        found |= await backend.secrets.values(budgets_above(budget), rest)
+        found |= await backend.secrets.values(budgets_above(budget), rest, set_before)
     return found
 
 

@@ -180,13 +180,16 @@ async def remove_person(
     for shell in shells:
         await backend.shells.forget(name, shell)
     await backend.subscribers.remove(name)
-    scopes = (Scope.CHAT,) if kept else (Scope.CHAT, Scope.PERSON)
+    commands = (cluster.live[id].request.command for id in kept if id in cluster.live)
+    keeps_secrets = any(command and command.secrets for command in commands)
+    scopes = (Scope.CHAT,) if keeps_secrets else (Scope.CHAT, Scope.PERSON)
     await backend.secrets.remove_all(*(Owner(scope, name) for scope in scopes))
     account = person_named(cluster, name).account  # Jobs that are kept must start under it.
-    remaining = (Person(name, account),) if kept and account else ()
+    remaining = (Person(name, account),) if keeps_secrets or (kept and account) else ()
     _, notes = await editor.send(PeopleChanged(remaining, by, () if remaining else (name,), reason))
     if remaining:
-        notes += (f"{name} stays listed, as their jobs need the account. Remove them after those.",)
+        needed = "their secrets" if keeps_secrets else "the account"
+        notes += (f"{name} stays listed, as their jobs need {needed}. Remove them after those.",)
     return Departure(name, len(token_ids), len(cancelled), len(kept), shells, notes)
 
 

@@ -43,14 +43,14 @@ def _read_secret(prompt: str) -> str:
             f"the input is not UTF-8 text of at most {MAX_SECRET_BYTES:,} bytes. "
             "Save it in UTF-8, or encode it in base64."
         ) from None
-    line = text.removesuffix("\n").removesuffix("\r")
+    line = text.rstrip("\r\n")
     return text if "\n" in line else line  # A key in PEM needs its last line break.
 
 
 def _set_secret(args: Namespace) -> None:
     value = _read_secret(f"The value of {args.name}: ")
     change = connect().set_secret(args.name, value, budget=args.budget)
-    _print_change(change, "set", "Released, as it was all they waited for", args.json)
+    _print_change(change, "set", "Released", args.json)
 
 
 def _remove_secret(args: Namespace) -> None:

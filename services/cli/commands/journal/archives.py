@@ -15,6 +15,7 @@ from tenure.projections.replica import Replica
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
 from tenure.projections.sql.store.backup import dump_store, trim_store
+from tenure.projections.sql.store.encryption import PLAIN, count_by_key
 from tenure.schemas.errors import BadInput
 from tenure.schemas.wording import first_few, plural
 from tenure.services.audit import restore
@@ -86,10 +87,12 @@ async def run_export(args: Namespace) -> None:
     async with AsyncExitStack() as stack:
         chain = await stack.enter_async_context(source.open_chain(args, "exporting"))
         chain, rows = up_to(chain, args.step) if args.step else chain, None
+        keys = ""
         if args.store:
             storage = storage_from(args)
             storage.require_database()
             database = await stack.enter_async_context(storage.open_database())
+            keys = await _keys_needed(storage, database)
             chain = _checking_origin(chain, database)
             rows = await stack.enter_async_context(aclosing(dump_store(database)))
         end = await write_archive(args.archive, chain, rows)
@@ -100,6 +103,16 @@ async def run_export(args: Namespace) -> None:
     print(f"Wrote {what} to {args.archive}.\nhead: {end.head}")
     if not args.store:
         print("It has no tokens, environments or output. For a backup, add --store.")
+    elif keys:
+        print_line(f"It holds no key, and its {keys}. Keep a copy of that file elsewhere.")
+
+
+async def _keys_needed(storage: Storage, database: Database) -> str:
+    counts, files = await count_by_key(database), storage.keyring().files()
+    if not (count := counts.total() - counts[PLAIN]):
+        return ""
+    file = files[-1] if files else "the cluster's key file"
+    return f"{plural(count, 'encrypted value')} cannot be restored without {file}"
 
 
 async def _checking_origin(chain: Chain, database: Database) -> Chain:
@@ -209,7 +222,8 @@ def _print_losses(losses: Losses) -> None:
         return
     print(
         f"Without the cluster's key, {plural(losses.values, 'encrypted value')} could not be "
-        "restored. To have them, import into a new home with --key-file FILE."
+        "restored. To have them, import again into a new home that holds the old one's "
+        "secrets.key, or with the --key-file that the cluster had."
     )
     for name, jobs in losses.jobs_by_secret.items():
         print(f"These jobs need `tenure secret set {name}`: {first_few(jobs, JOBS_NAMED)}")
