@@ -66,7 +66,7 @@ services:
     <<: *service
     command: tenure serve processor
 
-  # Makes the API's certificate and the administrator's token, the first time.
+  # Makes the API's certificate, the key to secrets and the administrator's token, the first time.
   secrets:
     <<: *service
     restart: "no"
@@ -77,6 +77,7 @@ services:
       - |
         test -s tls.crt || openssl req -x509 -newkey rsa:2048 -nodes -days 3650 -subj /CN=tenure \
           -addext subjectAltName=DNS:api,DNS:localhost -keyout tls.key -out tls.crt
+        test -s secrets.key || (umask 077 && openssl rand -hex 32 >secrets.key)
         tenure serve admin-token >/dev/null
     volumes: [home:/var/lib/tenure]
 

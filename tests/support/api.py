@@ -1,6 +1,7 @@
 """A real decision service, processor and API in this process, and callers that reach it by HTTP."""
 
 import asyncio
+import base64
 import socket
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
@@ -69,6 +70,10 @@ class Caller:
     async def join(self, host="h-1", gpus=8):
         return await self.post(f"agent/{host}/join", {"name": host, "gpus": gpus, "cpus": 4})
 
+    async def upload(self, job, data, run=1, host="h-1", **fields):
+        body = {"run": run, "host": host, "offset": 0, "data": base64.b64encode(data).decode()}
+        await self.post(f"agent/{host}/jobs/{job}/output", body | fields)
+
     async def end_run(self, job, run=1, ending="exited", code=0, host="h-1"):
         report = {"job": job, "run": run, "host": host, "ending": ending, "exit_code": code}
         await self.report("run_exited", **report)
@@ -122,13 +127,13 @@ class Lab:
 
 
 @asynccontextmanager
-async def running_lab(log, database):
+async def running_lab(log, database, **api_options):
     async with aiohttp.ClientSession() as session, AsyncExitStack() as stack:
         lab, decider = Lab(log, database, session, stack), DecisionService(log)
         lab.deciding = lab.start(decider)
         await decider.leading.wait()
         lab.processing = lab.start(Processor(log, database))
-        lab.server, lab.serving, lab.url = await lab.start_api()
+        lab.server, lab.serving, lab.url = await lab.start_api(**api_options)
         lab.backend = lab.server.backend
         await lab.backend.writer.send(ConfigChanged(CONFIG, "admin"))
         lab.admin = await lab.caller("admin", Role.ADMIN)

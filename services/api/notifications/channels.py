@@ -11,8 +11,8 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
-from urllib.parse import quote, urlencode
+from typing import TYPE_CHECKING, TypeVar, cast
+from urllib.parse import quote
 
 from tenure.projections.sql.store.notifications import Recipient, Subscriber
 from tenure.projections.sql.store.secrets import Owner, Scope
@@ -26,6 +26,7 @@ from tenure.services.api.notifications.messages import Message
 
 if TYPE_CHECKING:
     from apprise import Apprise
+    from apprise.plugins.email import NotifyEmail
 
 T = TypeVar("T")
 
@@ -60,13 +61,17 @@ def _send_mail(site: NotificationSettings, address: str, message: Message) -> st
     if security is MailSecurity.AUTO:
         plain_or_upgraded = MailSecurity.NONE if is_loopback(host) else MailSecurity.STARTTLS
         security = MailSecurity.TLS if port == TLS_PORT else plain_or_upgraded
-    options = {"smtp": host, "mode": _MODES[security], "from": site.mail_from, "to": address}
+    options = {"schema": "mailto", "host": host, "port": port, "smtp_host": host, "format": "text"}
+    options |= {"secure_mode": _MODES[security], "from_addr": "replaced@below.invalid"}
     if site.mail_user:
         if not (password := os.environ.get(MAIL_PASSWORD)):
             return f"the API has no {MAIL_PASSWORD} for mail_user. Tell an operator."
-        options |= {"user": site.mail_user, "pass": password}
-    query = urlencode(options | {"format": "text"}, quote_via=quote)
-    if (log := _send(f"mailto://{site.mail_server}?{query}", message)) is None:
+        options |= {"user": quote(site.mail_user), "password": quote(password)}  # It unquotes them.
+    apprise = _apprise_for(options)
+    # Its parser reads o'name@example.org as name@example.org, and refuses a short domain.
+    service = cast("NotifyEmail", apprise[0])
+    service.from_addr, service.targets = [False, site.mail_from], [(False, address)]
+    if (log := _send(apprise, message)) is None:
         return ""
     causes = re.findall(r"(?m)^Socket Exception: (.{1,200})", log)
     cause = f": {causes[-1].rstrip('.')}" if causes else ""
@@ -75,17 +80,17 @@ def _send_mail(site: NotificationSettings, address: str, message: Message) -> st
 
 def _send_chat(url: str, message: Message) -> str:
     """Apprise's log may quote the URL, so only a status is taken from it."""
-    if (log := _send(url, Message(*(part.translate(_INERT) for part in message)))) is None:
+    inert = Message(*(part.translate(_INERT) for part in message))
+    if (log := _send(_apprise_for(url), inert)) is None:
         return ""
     status = re.search(r"error=([0-9]{3})\b", log)
     cause = f"answered with status {status[1]}" if status else "did not take the message"
     return f"the chat {cause}. Check its URL, and that the API's machine can reach it."
 
 
-def _send(url: str, message: Message) -> str | None:
+def _send(apprise: "Apprise", message: Message) -> str | None:
     """None if the message was taken, or else what Apprise logged."""
     log: list[str] = []
-    apprise = _apprise_for(url)
     for service in apprise:  # Discord, for one, refuses a message that is over its limit.
         message = message.within(service.body_maxlen - SEPARATOR_LENGTH)
     was_taken = apprise.notify(
@@ -98,8 +103,8 @@ def _send(url: str, message: Message) -> str | None:
     return None if was_taken else "\n".join(log)
 
 
-def _apprise_for(url: str) -> "Apprise":
-    """It is empty if Apprise does not understand the URL."""
+def _apprise_for(service: str | dict[str, str]) -> "Apprise":
+    """It is empty if Apprise does not understand the URL or the options."""
     from apprise import Apprise, AppriseAsset
 
     logger = logging.getLogger("apprise")
@@ -108,7 +113,7 @@ def _apprise_for(url: str) -> "Apprise":
     # A redirect could lead to an address that is not allowed.
     asset = AppriseAsset(app_id="Tenure", app_desc="Tenure", http_redirects=False, async_mode=False)
     apprise = Apprise(asset=asset)
-    apprise.add([url])
+    apprise.add([service])
     return apprise
 
 

@@ -1,11 +1,15 @@
 """Words one message for any number of notifications, with the last lines of the first failures."""
 
+import asyncio
 import re
+import time
 from collections import Counter
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from tenure.projections.sql.store.notifications import Notification
+from tenure.projections.sql.store.output import Stored
 from tenure.projections.state.jobs import Job
 from tenure.schemas import causes as c
 from tenure.schemas.http.credentials import redacted
@@ -24,6 +28,7 @@ LAST_LINES = 20
 LINE_LENGTH = 300
 TAIL_BYTES = 64 * 1024
 SHORTEST_BODY = 100
+LATE_SECONDS, POLL_SECONDS = 20.0, 0.5
 
 _CUT = "\n[...]\n"
 _VERBS = {
@@ -104,6 +109,7 @@ async def _last_lines(backend: Backend, job: Job) -> list[str]:
     """Of the host whose exit ended the job, without tokens and the values of the job's secrets."""
     exited = job.why.find(c.Exited)
     host = exited.host if exited else None
+    await _await_late_output(backend, job)
     data = await backend.output.last_bytes(job.id, job.runs, host, TAIL_BYTES)
     if len(data) == TAIL_BYTES:  # Its first line is cut, perhaps in the middle of a secret.
         data = re.sub(rb"^[^\r\n]*", b"", data)
@@ -119,6 +125,16 @@ async def _last_lines(backend: Backend, job: Job) -> list[str]:
     return ["\n".join([f"The last lines of {logs}:", *shown])]
 
 
+async def _await_late_output(backend: Backend, job: Job) -> None:
+    """A host may report an exit before it has sent the end of the output."""
+    late, deadline = backend.late_output, time.monotonic() + LATE_SECONDS
+    for part in (await late.of([job]))[job.id]:
+        while late.may_come(part) and time.monotonic() < deadline:
+            if await backend.output.stored_of(job.id, part.run, part.host) is Stored.ALL:
+                break
+            await asyncio.sleep(POLL_SECONDS)
+
+
 async def _secrets_of_last_run(
     backend: Backend, job: Job, exited: c.Exited | None
 ) -> list[str] | None:
@@ -128,5 +144,6 @@ async def _secrets_of_last_run(
     runs = await backend.lookup.runs(job.id, range(job.runs, job.runs + 1))
     # A restored process has the values of an earlier run.
     began = job.submitted if not runs or (exited and exited.was_restored) else runs[0].start
-    found = await find_secrets(backend, job.request.user, job.budget, names, set_before=began)
-    return list(found.values()) if found.keys() == set(names) else None
+    find = partial(find_secrets, backend, job.request.user, job.budget, names)
+    found = await find(set_before=began)
+    return list(found.values()) if found.keys() == set(names) and found == await find() else None

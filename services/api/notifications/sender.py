@@ -117,7 +117,9 @@ class NotificationSender:
 
     async def _deliver(self, claim: Claim, to: Recipient) -> str | None:
         try:
-            return await deliver(self._backend, to, await compose(self._backend, claim.notifications))
+            return await deliver(
+                self._backend, to, await compose(self._backend, claim.notifications)
+            )
         except Unavailable as error:
             return str(error)
         except Exception:

@@ -35,7 +35,11 @@ async def follow_budgets(backend: Backend) -> None:
 
 
 async def find_secrets(
-    backend: Backend, user: str, budget: str, names: Collection[str], set_before: Millis | None = None
+    backend: Backend,
+    user: str,
+    budget: str,
+    names: Collection[str],
+    set_before: Millis | None = None,
 ) -> dict[str, str]:
     """The values of those names that a job of this user in this budget would get."""
     found = await backend.secrets.values([Owner(Scope.PERSON, user)], names, set_before)

@@ -23,6 +23,7 @@ from tenure.services.slurm.notation import format_time, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.allocator import StepAllocator
+from tenure.services.slurm.running.last_lines import print_last_lines, sizes_of
 from tenure.services.slurm.running.stdio import appends, expand_path, open_output
 from tenure.services.slurm.running.step_server import (
     SUBMITTER_DONE,
@@ -59,6 +60,7 @@ class BatchJob:
         self._shell: process_tree.Process | None = None
         self._signalled: list[process_tree.Process] = []
         self._errors = sys.stderr.fileno()
+        self._sizes_at_start: dict[Path, int] = {}
         self._code: int | None = None
         self._is_stopping = False
         self._is_term_owed = False  # A preemption sent the signal of --signal instead of SIGTERM.
@@ -74,7 +76,9 @@ class BatchJob:
         threading.Thread(target=watch, daemon=True).start()
         while self._has_time() and (self._code is None or self._is_still_stopping()):
             self._handle_event()
-        return self._finish()
+        if (code := self._finish()) or self._is_stopping:
+            print_last_lines(self._sizes_at_start)
+        return code
 
     def serve_submitter(self) -> int:
         """A job that `srun` submitted has no script, and lasts as long as its first step."""
@@ -92,6 +96,7 @@ class BatchJob:
         names = [expand_path(pattern, own) for pattern in (notes.input, notes.output, notes.errors)]
         output, self._errors = (open_output(name, appends("", own)) for name in names[1:])
         print(f"The script's output is in {Path(names[1]).absolute()}", flush=True)
+        self._sizes_at_start = sizes_of(names[1:])
         path.write_bytes(plan.script)
         path.chmod(0o700)
         # We start the interpreter ourselves, because the spool's disk may be mounted `noexec`.

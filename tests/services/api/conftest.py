@@ -1,5 +1,6 @@
 import pytest
 
+from tenure.projections.sql.store.encryption import Keyring, new_key
 from tenure.projections.state import transitions
 from tenure.services.api.replica import follower
 from tests.support.api import running_lab
@@ -25,6 +26,26 @@ def forgetful(monkeypatch):
 @pytest.fixture
 async def lab(tmp_path, open_log, open_database):
     async with running_lab(await open_log(), await open_database(tmp_path / "tenure.db")) as lab:
+        yield lab
+
+
+@pytest.fixture
+def keyring(tmp_path):
+    """With an operator's own key."""
+    (file := tmp_path / "own.key").write_text(new_key() + "\n")
+    return Keyring(file)
+
+
+@pytest.fixture
+async def keyed_lab(tmp_path, open_log, open_database, keyring):
+    database = await open_database(tmp_path / "tenure.db")
+    async with running_lab(await open_log(), database, keyring=keyring) as lab:
+        yield lab
+
+
+@pytest.fixture
+async def either_keyed_lab(open_log, either_database, keyring):
+    async with running_lab(await open_log(), either_database, keyring=keyring) as lab:
         yield lab
 
 

@@ -57,6 +57,12 @@ ROUTES = {
     "PUT jobs/2/workspace": (set(), {"archive": "a", "pieces": 0, "session": ""}),
     "GET shells": (SUBMITTERS, None),
     "DELETE shells/none": (SUBMITTERS, None),
+    "POST secrets": (SUBMITTERS, {"name": "KEY", "value": "hush"}),
+    "GET secrets": (SUBMITTERS, None),
+    "DELETE secrets?name=KEY": (SUBMITTERS, None),
+    "POST notifications": (SUBMITTERS, {}),
+    "GET notifications": (SUBMITTERS, None),
+    "POST notifications/test": (SUBMITTERS, None),
     "POST jobs/1/requeue": ({"admin", "owner", "manager"}, None),
     "POST jobs/1/cancel": ({"admin", "owner", "manager"}, None),
     "GET hosts": (PEOPLE, None),
@@ -104,6 +110,9 @@ NOTHING_TO_ACT_ON = {
     "POST relay/jobs/2/enter": 409,
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
     "DELETE shells/none": 404,
+    "POST secrets": 400,  # This API has no key.
+    "DELETE secrets?name=KEY": 404,
+    "POST notifications/test": 400,
     "POST config": 409,
     "POST hosts/h-1/remove": 409,
 }
