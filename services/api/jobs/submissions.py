@@ -37,7 +37,7 @@ from tenure.services.api.notifications.collector import require_recipient
 from tenure.services.api.replica.write_path import Decisions, error_in
 from tenure.services.api.request import ApiRequest
 from tenure.services.api.secrets.for_jobs import require_secrets
-from tenure.services.policy.handlers.admission import admit
+from tenure.services.policy.handlers.admission import admit, budget_of
 from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
@@ -130,7 +130,7 @@ async def prepare(
         owner = person_named(backend.cluster, request.user)
         request = replace(request, budget=default_budget(backend.cluster, owner))
     require_budget(request.budget, token)
-    await require_secrets(backend, request, request.budget)
+    await require_secrets(backend, request, budget_of(backend.cluster, request))
     await require_recipient(backend, request)
     if backend.require_account:
         account = backend.cluster.config_state.account_of(request.user)

@@ -55,14 +55,13 @@ async def _belongs(backend: Backend, user: str, budget: str) -> bool:
     return is_listed or user in await backend.tokens.administrators()
 
 
-async def require_secrets(backend: Backend, request: JobRequest, budget: str | None) -> None:
+async def require_secrets(backend: Backend, request: JobRequest, budget: str) -> None:
     if not (names := request.command and request.command.secrets):
         return
-    found = await find_secrets(backend, request.user, budget or "", names)
+    found = await find_secrets(backend, request.user, budget, names)
     if missing := [name for name in names if name not in found]:
         raise BadInput(
-            f"{request.user} has no secret {missing[0]}, and gets none from "
-            f"{f'the budget {budget}' if budget else 'a budget'}. "
+            f"{request.user} has no secret {missing[0]}, and gets none from the budget {budget}. "
             f"Set it with `tenure secret set {missing[0]}`, or see `tenure secret list`."
         )
 

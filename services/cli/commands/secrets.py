@@ -1,5 +1,6 @@
 """`tenure secret` and `tenure notify`: what a person sets once, for all of their jobs."""
 
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from getpass import getpass
@@ -43,13 +44,15 @@ def _read_secret(prompt: str) -> str:
             f"the input is not UTF-8 text of at most {MAX_SECRET_BYTES:,} bytes. "
             "Save it in UTF-8, or encode it in base64."
         ) from None
-    line = text.rstrip("\r\n")
+    line = re.sub(r"[\r\n]\s*\Z", "", text)
     return text if "\n" in line else line  # A key in PEM needs its last line break.
 
 
 def _set_secret(args: Namespace) -> None:
     value = _read_secret(f"The value of {args.name}: ")
     change = connect().set_secret(args.name, value, budget=args.budget)
+    if value != value.strip(" \t"):
+        note("warning: the value starts or ends with a space, which is kept as a part of it.")
     _print_change(change, "set", "Released", args.json)
 
 

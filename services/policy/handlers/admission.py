@@ -52,7 +52,7 @@ def admit(
         gate_faults(cluster, request),
         _limit_faults(cluster, request),
     )
-    terms = next(faults, None) or _terms(cluster, now, request, _budget_of(cluster, request))
+    terms = next(faults, None) or _terms(cluster, now, request, budget_of(cluster, request))
     return Refuse(Refusal.INVALID, terms, None, user, key) if isinstance(terms, str) else terms
 
 
@@ -133,7 +133,7 @@ def _is_debug(cluster: Cluster, request: JobRequest, min_runtime: Millis) -> boo
     return is_small and request.needs.hosts < 2 and not request.roles
 
 
-def _budget_of(cluster: Cluster, request: JobRequest) -> str:
+def budget_of(cluster: Cluster, request: JobRequest) -> str:
     """The one that it names, else its owner's default, else the first."""
     if request.budget is not None:
         return request.budget

@@ -70,6 +70,7 @@ def test_each_run_gets_the_value_of_its_start_and_nothing_else_holds_it(cluster)
     for each in cluster.client.jobs():
         cluster.client.cancel(each.id)
     assert cluster.client.wait(job).state == "cancelled"
+    cluster.client.remove_secret("KEY")
     cluster.tenure("audit", "verify")
 
 
@@ -88,7 +89,7 @@ def test_a_failed_sbatch_array_makes_one_mail(cluster, box):
 
 
 def test_a_backup_is_restored_with_the_key_and_without_it(cluster, new_cluster):
-    cluster.client.set_secret("KEY", "in the backup")
+    cluster.client.set_secret("KEY", "in the backup", budget="lab")  # which the job does not name
     needy = cluster.client.submit(PRINT_DIGEST, secrets=["KEY"], hold=True).id
     plain = cluster.client.submit(["printenv", "A"], environment={"A": "kept"}, hold=True).id
     assert "Encrypted 1 value" in cluster.tenure("key", "rotate").stdout

@@ -106,6 +106,16 @@ def test_a_path_that_is_taken_is_left_alone_and_the_saved_paths_move(tmp_path, m
     assert state.moved_to(bytes(folder.path)).folder == bytes(folder.workspace)
 
 
+def test_a_saved_state_holds_none_of_the_runs_secrets(monkeypatch):
+    monkeypatch.setenv("TENURE_SECRETS", "KEY")
+    monkeypatch.setenv("KEY", "hunter2")
+    variables = {b"URL": b"https://me:hunter2@example.org", b"SEED": b"1"}
+    state = ShellState(variables=variables, history=b"use hunter2", scrollback=b"is hunter2")
+    saved = ShellState.decode(state.encode())
+    assert (saved.history, saved.scrollback) == (b"use [withheld]", b"is [withheld]")
+    assert saved.variables == {b"SEED": b"1"}
+
+
 def test_a_state_that_0_1_0_saved_names_its_folder():
     saved = zlib.compress(msgspec.msgpack.encode({"version": 1, "den": b"/tmp/work"}))
     assert ShellState.decode(saved).shell_folder == b"/tmp/work"

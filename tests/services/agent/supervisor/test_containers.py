@@ -69,6 +69,14 @@ def test_variables_go_by_name_and_gpus_are_numbered_anew(runtime):
     assert call(runtime).environment["NVIDIA_VISIBLE_DEVICES"] == "void"
 
 
+@pytest.mark.parametrize("runtime", ["docker", "podman", "apptainer"])
+def test_a_secret_goes_in_whatever_its_name_and_is_in_no_argument(runtime):
+    container = ContainerSpec(runtime, f"/bin/{runtime}", "/bin", "name", "ubuntu")
+    job = Invocation(["train"], {"TENURE_SECRETS": "CONDA_TOKEN", "CONDA_TOKEN": "hunter2"})
+    argv, environment = run_invocation(container, 0, "/", job)
+    assert "hunter2" in environment.values() and "hunter2" not in shlex.join(argv)
+
+
 def test_each_runtime_is_given_its_gpus_account_and_limits_in_its_own_way():
     docker = call("docker", cores=(2, 3), memory_mib=512, **TWO_GPUS).argv
     assert {'--gpus="device=GPU-a,GPU-b"', "--cpuset-cpus=2,3", "--memory=512m"} < set(docker)

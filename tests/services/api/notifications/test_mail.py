@@ -193,3 +193,24 @@ async def test_the_password_goes_only_to_a_verified_server(
         monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "mail.pem"))
         assert await lab.admin.post("notifications/test") == [{"channel": "mail", "fault": ""}]
         assert (logins, len(box.mails)) == ([(b"a@b.org", b"p&ss w%41rd+/")], 1)
+
+
+async def test_a_preemption_and_a_hold_are_told(keyed_lab, subscribe, box):
+    lab, owner = keyed_lab, await subscribe(keyed_lab, events=["preempted", "held"])
+    await owner.post("secrets", {"name": "KEY", "value": "hush"})
+    await owner.submit(gpus=8, min_runtime=0, secrets=["KEY"])
+    await lab.admin.submit(gpus=8, budget="vision")
+    await until(lambda: lab.backend.cluster.jobs[1].run.notice)
+    await lab.admin.end_run(1, ending="stopped", code=143)
+    await until(lambda: box.about("job 1 was preempted"))
+    await owner.ok("DELETE", "secrets", name="KEY")
+    await until(lambda: box.about("`tenure secret set KEY`"))
+    assert len(box.mails) == 2
+
+
+async def test_tasks_that_a_limit_cancelled_are_not_listed_as_failed(lab, subscribe, box):
+    owner = await subscribe(lab)
+    await owner.submit(gpus=8, array="0-9", max_failures=1)
+    await fail(lab, 1, b"the cause\n")
+    (mail,) = await until(lambda: box.mails)
+    assert "9 cancelled, 1 failed. Failed: 0." in mail.body and "the cause" in mail.body
