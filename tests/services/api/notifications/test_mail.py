@@ -5,8 +5,10 @@ import ssl
 import pytest
 from aiosmtpd.smtp import AuthResult
 
+from tenure.projections.sql.store.notifications import Notification, Recipient
 from tenure.schemas.config.notifications import MailSecurity
 from tenure.schemas.http.people import Role
+from tenure.schemas.times import wall_clock
 from tenure.schemas.units import MINUTE
 from tenure.services.api.notifications import sender
 from tests.support.api import Caller, stop, submission
@@ -214,3 +216,15 @@ async def test_tasks_that_a_limit_cancelled_are_not_listed_as_failed(lab, subscr
     await fail(lab, 1, b"the cause\n")
     (mail,) = await until(lambda: box.mails)
     assert "9 cancelled, 1 failed. Failed: 0." in mail.body and "the cause" in mail.body
+
+
+async def test_a_message_whose_sender_died_is_sent_by_another_api(lab, subscribe, box):
+    await subscribe(lab)
+    await lab.admin.submit(budget="vision", notify=["none"])
+    await stop(lab.serving)
+    outbox, now, to = lab.backend.outbox, wall_clock(), Recipient("eval0", "mail", "")
+    await outbox.add([(to, Notification(1, 0, "started", "it fits", now))], 1)
+    assert await outbox.claim(to, now, until=now + 200)
+    assert await outbox.claim(to, now, until=now + 200) is None
+    await lab.start_api()
+    await until(lambda: box.about("job 1 started"))
