@@ -25,7 +25,7 @@ class Mailbox:
     def __init__(self):
         self.mails, self.refusal, self.address = [], "", ""
 
-    async def handle_DATA(self, server, session, envelope):  # noqa: N802 (aiosmtpd's name)
+    async def handle_DATA(self, server, session, envelope):
         if self.refusal:
             return self.refusal
         message = email.message_from_bytes(envelope.content, policy=email.policy.default)
@@ -77,7 +77,7 @@ class _ChatHandler(BaseHTTPRequestHandler):
 
 @contextmanager
 def chat_server():
-    """Its `posts` are pairs of a path and a JSON body. It redirects them if `redirect_to` is set."""
+    """Its `posts` are pairs of a path and a JSON body. With `redirect_to`, it redirects them."""
     with ThreadingHTTPServer(("127.0.0.1", 0), _ChatHandler) as server:
         server.posts, server.redirect_to = [], ""
         server.address = f"127.0.0.1:{server.server_port}"

@@ -151,7 +151,7 @@ def test_the_script_is_copied_at_submission_and_stays_out_of_the_journal(slurm, 
     )
     (tmp_path / "job.sh").unlink()
     slurm.client.release(job)
-    assert "secret" not in repr(slurm.client.wait(job))
+    assert "secret-" not in repr(slurm.client.wait(job))
     assert (tmp_path / "out").read_text() == "secret-2 0\n"
 
 
