@@ -3,6 +3,7 @@
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.config.notifications import MailSecurity, NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.decisions import News, Refusal
 from tenure.schemas.endpoints import Endpoint, NamedPort
@@ -32,6 +33,7 @@ from tenure.schemas.http.jobs import (
     WaitsFor,
 )
 from tenure.schemas.http.monitoring import SetUp, Starved
+from tenure.schemas.http.notifications import Channel, Delivery, NotificationsView
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
 from tenure.schemas.http.people import (
     Departure,
@@ -56,6 +58,7 @@ from tenure.schemas.http.reports import (
     UsageView,
     Waits,
 )
+from tenure.schemas.http.secrets import SecretChange, SecretView
 from tenure.schemas.jobs import (
     After,
     Array,
@@ -92,11 +95,13 @@ __all__ = [
     "Cause",
     "ChangeResult",
     "Changed",
+    "Channel",
     "Command",
     "Condition",
     "Config",
     "ConfigView",
     "Container",
+    "Delivery",
     "Departure",
     "Device",
     "DeviceNeed",
@@ -120,6 +125,7 @@ __all__ = [
     "JournalPage",
     "JournalRecord",
     "Link",
+    "MailSecurity",
     "Me",
     "Member",
     "Milestones",
@@ -128,6 +134,8 @@ __all__ = [
     "NeedsView",
     "News",
     "NoticeView",
+    "NotificationSettings",
+    "NotificationsView",
     "OptionsView",
     "Outcome",
     "OutputChunk",
@@ -157,6 +165,8 @@ __all__ = [
     "RoleView",
     "RunView",
     "Scope",
+    "SecretChange",
+    "SecretView",
     "SeedResult",
     "Series",
     "SetUp",
