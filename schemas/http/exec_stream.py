@@ -30,7 +30,7 @@ _HEADER = struct.Struct("!BQI")  # the kind, the number, and the length of the d
 
 
 class FrameKind(IntEnum):
-    OPEN = 1  # JSON, whose "wish" is one of execute, resume, attach, connect and signal
+    OPEN = 1  # JSON, whose "wish" is one of execute, ssh, resume, attach, connect and signal
     OPENED = 2  # JSON
     REFUSED = 3  # text: the cause and the remedy
     INPUT = 4  # data; an empty frame ends the input

@@ -46,6 +46,8 @@ SECTIONS = {
         "shell":      Subcommand("interactive.shell", "open a shell that survives preemption"),
         "exec":       Subcommand("interactive.exec", "run a command inside your running job"),
         "forward":    Subcommand("interactive.exec", "forward local ports to your running job"),
+        "ssh-config": Subcommand("interactive.ssh", "let ssh, scp, rsync and editors reach jobs"),
+        "ssh-proxy":  Subcommand("interactive.ssh", "carry one ssh connection; ssh starts it"),
     },
     "Budgets and reports": {
         "budgets":    Subcommand("budgets.budget", "show each budget's share and use"),
@@ -132,6 +134,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def configure_command(name: str, parser: argparse.ArgumentParser) -> None:
     """Load the command's module, add its arguments, and make `run_command` its function."""
     module = load_command(f"tenure.services.cli.commands.{COMMANDS[name].module}")
+    name = name.replace("-", "_")
     parser.set_defaults(run_command=getattr(module, f"run_{name}", None))
     getattr(module, f"configure_{name}")(parser)
 

@@ -85,6 +85,10 @@ class EnteringClient(BlockingClient):
         """A TCP connection to a port on the host's loopback, as input and output."""
         return self._open(job, host, {"wish": "connect", "port": port})
 
+    def ssh(self, job: JobId, *, host: str | None = None) -> RemoteProcess:
+        """A connection to an SSH server inside the run, as input and output. It asks for no key."""
+        return self._open(job, host, {"wish": "ssh"})
+
     def attach(
         self, job: JobId, terminal: Terminal, seen: tuple[int, int] | None = None
     ) -> RemoteProcess:

@@ -3,6 +3,10 @@
 import socket
 import threading
 from collections.abc import Iterator
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from tenure.schemas.http.exec_stream import FrameKind
@@ -15,6 +19,7 @@ class AttachedClients:
     """It is true while any client is attached."""
 
     def __init__(self, run: int, tag: str, screen: Screen) -> None:
+        self.workspace: Future[Path] = Future()  # It is set once the files have been restored.
         self._run = run
         self._screen = screen
         self._handover = HandoverSocket(tag, SHELL)
@@ -24,8 +29,17 @@ class AttachedClients:
         return bool(self._targets)
 
     def accept(self) -> None:
-        for arrival in self._handover.connections():
-            threading.Thread(target=self._serve, args=arrival, daemon=True).start()
+        for connection, request in self._handover.connections():
+            if request["wish"] == "workspace":
+                serve = partial(self._name_workspace, connection)
+            else:
+                serve = partial(self._serve, connection, request)
+            threading.Thread(target=serve, daemon=True).start()
+
+    def _name_workspace(self, connection: socket.socket) -> None:
+        """The exec helper asks this before it starts a process in the shell's run."""
+        with connection, suppress(OSError):
+            connection.sendall(bytes(self.workspace.result()))
 
     def _serve(self, connection: socket.socket, request: dict[str, Any]) -> None:
         replay, offset = self._replay_for(request.get("seen"))

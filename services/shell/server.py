@@ -67,6 +67,7 @@ class ShellServer:
             self._screen.say(f"Its save is unchanged. `tenure shell --forget {name}` deletes it.")
             code = 1
         else:
+            self._clients.workspace.set_result(shell.folder.workspace)
             code = self._serve(shell)
         self._screen.close(code)
         _wait_while(lambda: self._clients, time.monotonic() + DETACH_SECONDS)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -115,3 +116,21 @@ def test_a_shell_that_cannot_be_restored_keeps_its_files(cluster, tmp_path):
         cluster.client.undrain(second)
         t.expect(f"on {second}, with its workspace.*suspended, but not restored")
         assert t.ask("cat notes; echo $RATE") == "draft\n3"
+
+
+def test_a_shell_is_suspended_though_ssh_has_a_session_and_has_left_a_program(cluster):
+    (config := cluster.folder / "ssh").write_text(cluster.tenure("ssh-config").stdout)
+    ssh = "-F", config, "edited.tenure"
+    job = int(cluster.tenure("shell", "edited", "--detach", *SHELL).stdout)
+    with Terminal(cluster, *ssh, program="ssh") as t:
+        first = t.ask("echo $TENURE_HOST")
+        start = "cd $TENURE_WORKSPACE; echo kept > f; nohup sleep 1000 > log 2>&1 < /dev/null &"
+        subprocess.run(["ssh", *ssh, start], check=True)
+        t.type("sleep 1000 &\r")
+        t.ask("true")
+        cluster.client.drain(first)
+        assert t.end() == 255
+    check = ["ssh", *ssh, "cat $TENURE_WORKSPACE/f"]
+    assert subprocess.run(check, stdout=subprocess.PIPE).stdout == b"kept\n"
+    first_run, second_run = cluster.client.job(job).runs
+    assert first_run.suspended and second_run.restored

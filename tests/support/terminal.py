@@ -15,11 +15,11 @@ DETACH = "\x1c"
 
 
 class Terminal:
-    def __init__(self, cluster, *arguments, env=None):
+    def __init__(self, cluster, *arguments, env=None, program=TENURE):
         self._master, slave = os.openpty()
         self.resize(30, 100)
         self.process = subprocess.Popen(
-            [*cluster.wrapper, TENURE, *map(str, arguments)],
+            [*cluster.wrapper, program, *map(str, arguments)],
             env=cluster.env | {"HOME": str(cluster.folder), "TERM": "xterm"} | (env or {}),
             cwd=cluster.folder,
             stdin=slave,

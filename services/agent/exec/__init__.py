@@ -27,6 +27,8 @@ The frames are defined in schemas/http/exec_stream.py, and only the client and t
 them. So the API or the agent may restart: the client connects again, the new helper hands the
 connection to the session that is waiting for it, and both ends resend what was not acknowledged.
 
+For `ssh`, the target is the server in `ssh/`. `shell.py` reaches the server of a shell's run.
+
 The last frame has the exit code. If the client hangs up first, the process gets SIGHUP and then
 SIGKILL. It is a descendant of the supervisor, so it never outlives the run.
 """

@@ -33,21 +33,56 @@ class Target(Protocol):
     def hang_up(self) -> None: ...
 
 
-class ProcessTarget:
-    """Forks a child that calls `execute`, so make it before any thread. A `size` gives a pty."""
+def fork_on(files: tuple[int, int, int], execute: Callable[[], NoReturn]) -> int:
+    """Call `execute` in a child with these as its standard streams, and close them here."""
+    if pid := os.fork():
+        for file in set(files):
+            os.close(file)
+        return pid
+    try:
+        os.setsid()
+        for number, file in enumerate(files):
+            os.dup2(file, number)
+        if os.isatty(0):
+            terminals.take_terminal()
+        execute()
+    finally:
+        os._exit(CANNOT_RUN)
 
-    def __init__(self, execute: Callable[[], NoReturn], size: tuple[int, int] | None) -> None:
+
+def exit_code_of(child: int) -> int:
+    """Wait for it to exit."""
+    return shell_exit_code(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
+
+
+class ProcessTarget:
+    """Forks a child that calls `execute`, so make it before any thread.
+
+    A `size` gives it a pty. `on_socket` gives it one socket for input and output, and its input
+    then never ends. Otherwise it has pipes.
+    """
+
+    def __init__(
+        self,
+        execute: Callable[[], NoReturn],
+        size: tuple[int, int] | None = None,
+        *,
+        on_socket: bool = False,
+    ) -> None:
         self._has_terminal = size is not None
         if size is not None:
             self._input, its = terminals.open_terminal(*size)
             self._outputs, files = {self._input: FrameKind.OUTPUT}, (its, its, its)
         else:
-            (its_input, self._input), output, errors = os.pipe(), os.pipe(), os.pipe()
+            if on_socket:
+                its_input, self._input = (end.detach() for end in socket.socketpair())
+                output = os.dup(self._input), its_input
+            else:
+                (its_input, self._input), output = os.pipe(), os.pipe()
+            errors = os.pipe()
             self._outputs = {output[0]: FrameKind.OUTPUT, errors[0]: FrameKind.ERRORS}
             files = its_input, output[1], errors[1]
-        self._pid = os.fork() or self._start(execute, files)
-        for file in set(files):
-            os.close(file)
+        self._pid = fork_on(files, execute)
         self._code = 0
         self._exited, self._exit_writer = os.pipe()
         self._waiter = threading.Thread(target=self._wait, daemon=True)
@@ -93,19 +128,8 @@ class ProcessTarget:
         self._waiter.join(HANG_UP_SECONDS)
         self.signal(signal.SIGKILL)
 
-    def _start(self, execute: Callable[[], NoReturn], files: tuple[int, int, int]) -> NoReturn:
-        try:
-            os.setsid()
-            for number, file in enumerate(files):
-                os.dup2(file, number)
-            if self._has_terminal:
-                terminals.take_terminal()
-            execute()
-        finally:
-            os._exit(CANNOT_RUN)
-
     def _wait(self) -> None:
-        self._code = shell_exit_code(os.waitstatus_to_exitcode(os.waitpid(self._pid, 0)[1]))
+        self._code = exit_code_of(self._pid)
         os.write(self._exit_writer, b".")
 
 

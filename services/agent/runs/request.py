@@ -83,7 +83,8 @@ def request_for(
     if command.shell is not None:
         # The server starts in /, since a shell must come back even on a host without its folder.
         settings = command.shell, str(launch.site.max_workspace_mib), request.folder
-        return request._replace(argv=[*SHELL_SERVER, *settings, *request.argv], folder="/")
+        argv = [*SHELL_SERVER, *settings, *request.argv]
+        return request._replace(argv=argv, folder="/", shell_folder=request.folder)
     return request
 
 

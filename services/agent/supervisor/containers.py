@@ -97,7 +97,7 @@ class Invocation(NamedTuple):
 def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invocation) -> Invocation:
     """Wrap the job's command so that it runs in a new container. Call it as the job's account."""
     _check(container)
-    name, mounts = container.name_of(rank), _mounts(container, folder)
+    name, mounts = container.name_of(rank), mounts_of(container, folder)
     inside = _variables_inside(job.environment)
     if container.runtime == "apptainer":
         flags = list(_apptainer_flags(container, folder, mounts))
@@ -177,7 +177,7 @@ def _check(container: ContainerSpec) -> None:
         )
 
 
-def _mounts(container: ContainerSpec, folder: str) -> list[Mount]:
+def mounts_of(container: ContainerSpec, folder: str) -> list[Mount]:
     """The job's folder is mounted too, unless one of its own mounts has that target."""
     mounts = [_parse_mount(text, folder) for text in container.mounts]
     own = Mount(os.path.normpath(folder), os.path.normpath(folder))

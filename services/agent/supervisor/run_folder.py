@@ -112,6 +112,7 @@ class RunRequest(NamedTuple):
     has_peers: bool = False  # whether the same command starts on other hosts, to train as one
     time_limit_seconds: float | None = None
     warn_before_seconds: float = 0
+    shell_folder: str = ""  # the job's folder if it is a shell, whose server starts in /
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":

@@ -94,6 +94,7 @@ class RemoteProcess:
         self._why_ended = "it was closed"
         self.host, self.run = self._relay.ticket.host, self._relay.ticket.run
         self.exit_code: int | None = None
+        self.is_closed_here = False
         self.opened: dict[str, Any] = self._open(opening)
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -136,6 +137,7 @@ class RemoteProcess:
 
     def close(self) -> None:
         """Hang up. A process that still runs gets SIGHUP, and soon after SIGKILL."""
+        self.is_closed_here = True
         if not self._stream.closed.is_set():
             self._stream.close()
             self._stream.send_now(Frame(FrameKind.HANG_UP))

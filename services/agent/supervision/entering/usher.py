@@ -14,23 +14,21 @@ import os
 import signal
 import socket
 import sys
-import time
 from collections.abc import Collection
 from contextlib import suppress
 from functools import partial
 from typing import Any
 
 from tenure.schemas.http.exec_stream import Frame, FrameKind, read_frames
-from tenure.services.agent.exec.session import SHELL, ExecSession, HandoverSocket, hand_over
+from tenure.services.agent.exec.session import ExecSession, HandoverSocket, hand_over
+from tenure.services.agent.exec.shell import as_in_shell, hand_to_shell
+from tenure.services.agent.exec.ssh import exec_server
 from tenure.services.agent.exec.targets import PortTarget, ProcessTarget
 from tenure.services.agent.supervisor import main_process, process_tree
 from tenure.services.agent.supervisor.exec_socket import HELPER_NAME, TASK_HELPER_NAME, tasks_of
 from tenure.services.agent.supervisor.linux import close_all_but, set_process_name
 from tenure.services.agent.supervisor.run_folder import RunRequest
 from tenure.services.agent.supervisor.start_errors import CannotStart
-
-SHELL_START_SECONDS = 30  # how long a client waits for a shell's server to start
-SHELL_RETRY_SECONDS = 0.05
 
 
 class ExecRefused(Exception):
@@ -73,13 +71,15 @@ def _serve(
 ) -> None:
     match request:
         case {"wish": "execute"}:
-            process, session = _start(request, run), os.urandom(8).hex()
-            handover = HandoverSocket(run.tag, session)
-            ExecSession(process, {"session": session}, handover).run(connection)
+            _serve_process(_start(request, run), connection, run.tag)
+        case {"wish": "ssh"}:
+            server = ProcessTarget(partial(exec_server, as_in_shell(run)), on_socket=True)
+            _serve_process(server, connection, run.tag)
         case {"wish": "resume", "session": str(session)}:
             _resume(connection, run.tag, session)
         case {"wish": "attach"}:
-            _attach_to_shell(connection, request, run.tag)
+            if not hand_to_shell(connection, request, run.tag):
+                raise ExecRefused("the job has no shell to attach to. Use `tenure exec`.")
         case {"wish": "connect", "port": int(port)} if 0 < port < 65536:
             ExecSession(_connect(port), {}).run(connection)
         case {"wish": "signal", "number": int(number)} if 0 <= number < signal.NSIG:
@@ -90,7 +90,13 @@ def _serve(
             raise ExecRefused("there is no such request, port or signal. Check its number.")
 
 
+def _serve_process(process: ProcessTarget, connection: socket.socket, tag: str) -> None:
+    session = os.urandom(8).hex()
+    ExecSession(process, {"session": session}, HandoverSocket(tag, session)).run(connection)
+
+
 def _start(request: dict[str, Any], run: RunRequest) -> ProcessTarget:
+    run = as_in_shell(run)
     folder = os.path.join(run.folder, request.get("folder") or "")  # noqa: PTH118
     run = run._replace(argv=list(request.get("argv", ())), folder=os.path.normpath(folder))
     if is_task := bool(request.get("stop_with_run")):
@@ -104,14 +110,6 @@ def _resume(connection: socket.socket, tag: str, session: str) -> None:
         hand_over(connection, None, tag, session)
     except ConnectionRefusedError:
         raise ExecRefused("the process was ended when its connection was lost.") from None
-
-
-def _attach_to_shell(connection: socket.socket, request: Any, tag: str) -> None:
-    for _ in range(round(SHELL_START_SECONDS / SHELL_RETRY_SECONDS)):
-        with suppress(ConnectionRefusedError):
-            return hand_over(connection, request, tag, SHELL)
-        time.sleep(SHELL_RETRY_SECONDS)
-    raise ExecRefused("the job has no shell to attach to. Use `tenure exec`.")
 
 
 def _connect(port: int) -> PortTarget:
