@@ -8,7 +8,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Array, Span
 from tenure.schemas.needs import DeviceNeed
 
-JobId = int | str  # 12, or "12_3" for a task of an array
+JobId = int | str  # 12, or "12_3" for a task of an array, or a name such as "train" or "sweep_3"
 
 STOP_SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "URG", "XCPU", "CONT", "KILL")
 
@@ -33,9 +33,19 @@ def parse_reference(job: JobId) -> Reference:
     if not found:
         raise BadInput(
             f"{str(job)[:64]!r} is not a job's id. Use the number that submitting gave, "
-            "or 12_3 for a task of an array."
+            "the job's name, or 12_3 for a task of an array."
         )
     return Reference(int(found[1]), int(found[2]) if found[2] else None)
+
+
+def is_job_name(job: JobId) -> bool:
+    """Text that has the form of an id is always an id, even if some job has that name."""
+    return isinstance(job, str) and not re.fullmatch(r"(-?[0-9]+(_[0-9]+|_\*)?)?", job)
+
+
+def check_job(job: JobId) -> str:
+    """A job's name as it is, or else its id."""
+    return str(job) if is_job_name(job) else str(parse_reference(job))
 
 
 def parse_array(text: str) -> Array:

@@ -77,6 +77,21 @@ class History:
     async def ended_jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
         return await self._ended(jobs.c.user == user, jobs.c.key.in_(keys))
 
+    async def ended_with_name(self, user: str, name: str, ids: range) -> list[int]:
+        """Their ids, highest first, with one task for each array. The caller must check the name.
+
+        The request is searched as text, so a device of that name matches too.
+        """
+        has_name = func.replace(jobs.c.request, f'"name":{json_text(name)}', "") != jobs.c.request
+        last = func.max(jobs.c.id).label("id")
+        query = (
+            select(last)
+            .where(jobs.c.user == user, jobs.c.id.between(ids.start, ids.stop - 1))
+            .where(jobs.c.ended.is_not(None), has_name)
+            .group_by(func.coalesce(jobs.c.array, jobs.c.id))
+        )
+        return [row.id for row in await self._database.read(query.order_by(last.desc()))]
+
     async def ended_runs(self, job: int) -> list[RunSummary]:
         query = select(runs).where(runs.c.job == job, runs.c.end.is_not(None))
         return [run_from(row) for row in await self._database.read(query)]

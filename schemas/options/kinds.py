@@ -305,7 +305,7 @@ class ArrayIndices(Notation):
 
 
 class JobReference(ValueKind):
-    """A job's id, or `12_3` for a task of an array."""
+    """A job's id or name, or `12_3` for a task of an array."""
 
     json_type = int | str
 
@@ -313,7 +313,7 @@ class JobReference(ValueKind):
         return self.from_python(text)
 
     def from_python(self, value: Any) -> str:
-        return str(notation.parse_reference(value))
+        return notation.check_job(value)
 
 
 class ListOf(ValueKind):

@@ -18,6 +18,7 @@ from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
+from tenure.services.api.replica.names import JobNames
 from tenure.services.api.replica.point_in_time import PointInTime
 from tenure.services.api.replica.write_path import EventWriter, UsageWriter
 
@@ -33,6 +34,7 @@ class Backend:
         self.writer = EventWriter(follower)
         self.usage = UsageWriter(self.writer, follower.cluster)
         self.lookup = Lookup(follower, database)
+        self.names = JobNames(follower, self.lookup)
         self.point_in_time = PointInTime(follower.log)
         self.rate_limiter = RateLimiter()
         self.in_flight = InFlightLimiter()

@@ -12,6 +12,7 @@ from tenure.schemas.formats import PROTOCOL_HEADER, find_protocol_fault
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.http.protocol import STEP_HEADER, step_in
+from tenure.schemas.notation import is_job_name
 from tenure.services.api import checks
 from tenure.services.api.auth.credentials import PROOF_HEADER, session_secret
 from tenure.services.api.auth.roles import (
@@ -60,7 +61,6 @@ async def guard(request: _Connection, route: BaseRouteHandler) -> None:
     backend.open_requests.watch(request.scope, token)
 
     require_role(token, action)
-    backend.run_tokens.require_own_job(token, action, request.path_params.get("id"))
     if (host := request.path_params.get("host")) is not None:
         if fault := find_host_name_fault(host):
             raise BadInput(fault)
@@ -77,6 +77,12 @@ async def guard(request: _Connection, route: BaseRouteHandler) -> None:
     if unknown := request.query_params.keys() - known:
         takes = ", ".join(sorted(known)) or "none"
         raise BadInput(f"there is no parameter {min(unknown)[:64]!r}. This route takes: {takes}.")
+
+    # Routes get a job's id in place of its name. That may take a query, so the limits come first.
+    if is_job_name(job := request.path_params.get("id", "")):
+        id = await backend.names.resolve(job, token.user, unique=action is Action.DELETE_OUTPUT)
+        request.scope["path_params"] = request.path_params | {"id": id}  # The old one is cached.
+    backend.run_tokens.require_own_job(token, action, request.path_params.get("id"))
 
 
 def cookie_name(request: _Connection) -> str:

@@ -16,12 +16,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from tenure.schemas.http.exec import RUN_CA_FILE, RUN_TOKEN, RUN_URL, Ticket
-from tenure.schemas.notation import JobId, parse_reference
+from tenure.schemas.notation import JobId
 from tenure.schemas.system.run_variables import current_variables
 from tenure.services.client import blocking
 from tenure.services.client.base import BlockingClient, request
 from tenure.services.client.exec.process import RelaySocket, RemoteProcess
 from tenure.services.client.exec.terminal import TerminalSize as Terminal
+from tenure.services.client.names import id_of
 from tenure.services.client.own_job import own_reference, resolve_own_id
 
 
@@ -92,8 +93,9 @@ class EnteringClient(BlockingClient):
         return self._open(job, None, {"wish": "attach", "terminal": terminal, "seen": seen})
 
     def _open(self, job: JobId, host: str | None, opening: dict[str, Any]) -> RemoteProcess:
+        path = f"relay/jobs/{blocking.run(id_of(self, job))}/enter"
+
         def connect(run: int | None = None) -> RelaySocket:
-            path = f"relay/jobs/{parse_reference(job)}/enter"
             ticket = blocking.run(self._ask(request("POST", path, host=host, run=run), Ticket))
             return RelaySocket(self._finder.endpoint(), ticket)
 

@@ -20,7 +20,7 @@ from tenure.schemas.http.jobs import MAX_PAGE_JOBS, JobSummary, JobView
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobState, Why
 from tenure.services.api import checks
-from tenure.services.api.auth.roles import Action, is_allowed
+from tenure.services.api.auth.roles import Action, is_allowed, require_role
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait, Whole
 from tenure.services.api.jobs.views import (
@@ -72,6 +72,21 @@ async def list_jobs(
         task_group_summary(each, groups[each.id]) if each.id in groups else each
         for each in await summaries(request.backend, jobs, reader)
     ]
+
+
+# A run's credential may ask this too, though it is about no one job.
+@get("/job-id", action=Action.IDENTIFY)
+async def get_job_id(
+    request: ApiRequest,
+    name: FromQuery[str],
+    unique: Annotated[bool, QueryParameter(description="Refuse a name that was reused.")] = False,
+) -> dict[str, str]:
+    """Get the id, as text such as `12` or `12_3`, of your own job that has this name.
+
+    Other routes take a name in place of an id too, but a path cannot hold every name.
+    """
+    require_role(request.user, Action.LOOK)
+    return {"id": await request.backend.names.resolve(name, request.user.user, unique=unique)}
 
 
 @get("/jobs/{id:str}", action=Action.LOOK)

@@ -4,6 +4,7 @@
 event, and waits for the decision service to admit or refuse it.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,10 +23,10 @@ from tenure.schemas.events import JobSubmitted
 from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import MAX_BATCH_JOBS, BatchResult, JobSummary, JobView
 from tenure.schemas.http.people import Role, TokenView
-from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.jobs import After, Awaited, JobRequest, JobState, Why
 from tenure.schemas.limits import MAX_DEPENDENCIES, MAX_LIVE_JOBS_PER_USER
-from tenure.schemas.notation import parse_reference
+from tenure.schemas.notation import JobId, is_job_name, parse_reference
 from tenure.services.api.auth.roles import Action, is_member, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden
@@ -100,22 +101,32 @@ async def prepare_all(
     """Neighbouring submissions usually share an environment, so it is checked and hashed once."""
     prepared: list[Prepared | TenureError] = []
     variables = environment = None
+    names: set[str] = set()
     for submission in batch:
         try:
+            _refuse_names_in_batch(submission, names)
             if submission.environment != variables:
                 environment = environment_of(submission.environment)
                 variables = submission.environment
             prepared.append(await prepare(submission, environment, token, backend))
         except TenureError as error:
             prepared.append(error)
+        names.add(submission.name or "")
     return prepared
+
+
+def _refuse_names_in_batch(submission: Submission, names: set[str]) -> None:
+    """The batch's jobs do not exist yet, so such a name would mean an older job."""
+    for job in (str(job) for job, _ in _awaited_by(submission) if is_job_name(job)):
+        if job in names or re.sub(r"_([0-9]+|\*)$", "", job) in names:
+            raise BadInput(f"the job waits for {job[:64]!r} of the same batch. Submit that first.")
 
 
 async def prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
     request = request_of(submission, token.user, environment)
-    request = replace(request, after=await dependencies_of(submission, backend))
+    request = replace(request, after=await dependencies_of(submission, request, backend))
     request = await resolve_old_dependencies(request, backend)
     require_allowed(token, Action.SUBMIT, request.user)
     refuse_unmet_dependencies(request, backend.cluster)
@@ -141,24 +152,32 @@ def require_budget(budget: str | None, token: TokenView) -> None:
         )
 
 
-async def dependencies_of(submission: Submission, backend: Backend) -> tuple[After, ...]:
-    references = [
+def _awaited_by(submission: Submission) -> list[tuple[JobId, Awaited]]:
+    return [
         *((job, Awaited.OK) for job in submission.after_ok),
         *((job, Awaited.ANY) for job in submission.after_any),
         *((job, Awaited.NOT_OK) for job in submission.after_not_ok),
     ]
+
+
+async def dependencies_of(
+    submission: Submission, request: JobRequest, backend: Backend
+) -> tuple[After, ...]:
+    """A name means a job of the new job's owner."""
+    references = _awaited_by(submission)
+    if request.key and any(is_job_name(job) for job, _ in references):
+        for earlier in await backend.lookup.jobs_with_keys(request.user, [request.key]):
+            return earlier.request.after  # The names may mean other jobs by now.
     if len(references) > MAX_DEPENDENCIES:
         raise BadInput(f"the job waits for over {MAX_DEPENDENCIES:,} jobs. Make those an array.")
     found = []
     for job, awaited in references:
-        reference = parse_reference(job)
-        if reference.task is None:
-            found.append(After(reference.id, awaited))
-            continue
         try:
-            found.append(After((await backend.lookup.job_or_task(job)).id, awaited, task=True))
-        except NotFound as error:
-            raise BadInput(f"the job cannot wait for {reference}: {error}") from None
+            id, task = parse_reference(reference := await backend.names.resolve(job, request.user))
+            id = id if task is None else (await backend.lookup.job_or_task(reference)).id
+        except (NotFound, Conflict) as error:
+            raise BadInput(f"the job cannot wait for {str(job)[:64]}: {error}") from None
+        found.append(After(id, awaited, task=task is not None))
     return tuple(found)
 
 

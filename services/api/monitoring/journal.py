@@ -26,17 +26,19 @@ PAGE_JOURNAL_BYTES = 2 * 1024 * 1024  # The step that crosses this limit is stil
 async def list_decisions(
     request: ApiRequest,
     cursor: FromQuery[str] = "",
-    job: FromQuery[int | None] = None,
+    job: FromQuery[str | None] = None,
     wait: Wait = 0,
 ) -> DecisionPage:
     """List decisions in order, after `cursor`: the `STEP.INDEX` of the last one read."""
     backend, (step, index), deadline = request.backend, _parse_cursor(cursor), deadline_in(wait)
+    id = None
     if job is not None:
-        await backend.lookup.job(job)
-    with backend.notifier.subscribe(EVERY_STEP if job is None else job) as changed:
+        reference = await backend.names.resolve(job, request.user.user)
+        id = (await backend.lookup.job_or_task(reference)).id
+    with backend.notifier.subscribe(EVERY_STEP if id is None else id) as changed:
         while True:
             history = await backend.lookup.history()
-            if found := await history.decisions_after(step, index, job, PAGE_DECISIONS):
+            if found := await history.decisions_after(step, index, id, PAGE_DECISIONS):
                 for decision in found:
                     _redact_commands(request.user, decision)
                 return DecisionPage(tuple(found), "{step}.{index}".format_map(found[-1]))

@@ -142,7 +142,7 @@ async def get_usage(
     checks.check_range("days", days, 1, USAGE_DAYS_KEPT)
     history = UsageHistory(backend.database, backend.follower.now(), days)
     if job is not None:
-        selection = await backend.lookup.select(job)
+        selection = await backend.lookup.select(await backend.names.resolve(job, request.user.user))
         return await history.of_job(selection.first.id, len(selection.jobs))
     await backend.lookup.recent_history()  # SQL must know who owns each job.
     if user is not None:

@@ -194,7 +194,7 @@ async def queue_page(
 @get("/job", media_type=MediaType.HTML)
 async def job_page(request: ApiRequest, id: FromQuery[str]) -> str:
     backend = request.backend
-    selection = await backend.lookup.select(id)
+    selection = await backend.lookup.select(await backend.names.resolve(id, request.user.user))
     history = await backend.lookup.history()
     decisions = await history.latest_decisions(JOB_DECISIONS_SHOWN, job=selection.first.id)
     usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_USAGE_DAYS)

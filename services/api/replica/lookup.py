@@ -172,6 +172,16 @@ class Lookup:
             after = page[-1].id
         return found
 
+    async def forgotten_with_name(self, user: str, name: str, ids: range) -> AsyncIterator[Job]:
+        """Highest id first, with one task for each array. The fold may have some of them too."""
+        if all(id in self._cluster.jobs for id in ids):
+            return
+        async with self.whole_history(self._forgotten_until()) as history:
+            found = await history.ended_with_name(user, name, ids)
+        for id in found:
+            if (job := await self.job(id)).request.name == name:
+                yield job
+
     async def jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
         found = [job for key in keys if (job := self._cluster.keys.get((user, key)))]
         unknown = [key for key in keys if (user, key) not in self._cluster.keys]

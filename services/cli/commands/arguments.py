@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, TypeVar
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.notation import parse_reference
+from tenure.schemas.notation import check_job
 from tenure.schemas.units import parse_duration, seconds
 from tenure.services.cli.output.terminal import as_sentence, note, print_json, print_line
 from tenure.services.client.errors import Denied
@@ -55,12 +55,12 @@ def add_json(parser: ArgumentParser, help: str = "print JSON, and nothing else")
     parser.add_argument("--json", action="store_true", help=help)
 
 
-def add_job(parser: ArgumentParser, help: str = "a job, or a task such as 12_3") -> None:
+def add_job(parser: ArgumentParser, help: str = "a job's id or name, or a task: 12_3") -> None:
     parser.add_argument("job", type=job_id, metavar="ID", help=help)
 
 
 def add_jobs(parser: ArgumentParser) -> None:
-    meaning = "a job, a whole array, or one task such as 12_3"
+    meaning = "the id or name of a job or an array, or one task such as 12_3"
     parser.add_argument("jobs", type=job_id, nargs="+", metavar="ID", help=meaning)
 
 
@@ -88,7 +88,7 @@ def job_id(text: str) -> str:
 @argument_type
 def reference(text: str) -> str:
     """A job, array or task as typed, with the same meaning inside a job as outside."""
-    parse_reference(text)
+    check_job(text)
     return text
 
 

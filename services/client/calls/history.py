@@ -14,9 +14,10 @@ from tenure.schemas.options.declarations import Duration
 from tenure.schemas.times import parse_period, parse_time_past
 from tenure.schemas.units import SECOND, seconds
 from tenure.schemas.usage import DEFAULT_USAGE_DAYS
-from tenure.services.client.base import BaseClient, request
+from tenure.services.client.base import FOR_EVER, BaseClient, request
 from tenure.services.client.blocking import call, iterate
 from tenure.services.client.calls.jobs import JobCalls, has_ended
+from tenure.services.client.names import id_of
 from tenure.services.client.submission import in_seconds
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ class HistoryCalls(BaseClient, Generic[Decisions]):
     _subscription_class: Callable[..., Decisions]
 
     def decisions(
-        self, cursor: str = "", *, job: int | None = None, follow: bool = False
+        self, cursor: str = "", *, job: JobId | None = None, follow: bool = False
     ) -> Decisions:
         """Decisions in order. With `follow` it waits for more: for ever, or until `job` ends."""
         return self._subscription_class(self._decisions(cursor, job, follow), cursor)
@@ -92,12 +93,14 @@ class HistoryCalls(BaseClient, Generic[Decisions]):
         return await self._ask(request("GET", "journal", start=start), JournalPage)
 
     async def _decisions(
-        self, cursor: str, job: int | None, follow: bool
+        self, cursor: str, job: JobId | None, follow: bool
     ) -> AsyncIterator["Published"]:
         # These load slowly, and most programs never need them.
         from tenure.schemas.decision_json import from_json
         from tenure.schemas.decisions import Finish
 
+        if job is not None:
+            job = await id_of(self, job, retry_for=FOR_EVER if follow else None)
         if follow and job is not None and cursor:  # The job may have ended before the cursor.
             follow = not has_ended(await JobCalls.job(self, job))
         while True:

@@ -26,7 +26,7 @@ from tenure.schemas.http.output import (
 )
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
 from tenure.schemas.jobs import JobState, Why
-from tenure.schemas.notation import JobId, parse_reference
+from tenure.schemas.notation import JobId, check_job
 from tenure.schemas.options.declarations import ChangeableOptions, Duration, JobOptions
 from tenure.services.client import blocking
 from tenure.services.client.base import (
@@ -39,6 +39,7 @@ from tenure.services.client.base import (
 )
 from tenure.services.client.blocking import Blocking, call
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
+from tenure.services.client.names import id_of
 from tenure.services.client.own_job import resolve_own_id
 from tenure.services.client.submission import (
     Words,
@@ -104,7 +105,7 @@ class JobCalls(BaseClient, Generic[Handle]):
     @call
     async def job(self, job: JobId) -> JobView:
         """A job as it is now, with its runs. An array's id gives all of it, and "12_3" one task."""
-        return await self._ask(request("GET", _path(job)), JobView)
+        return await self._ask(request("GET", await self._path(job)), JobView)
 
     @call
     async def jobs(
@@ -143,27 +144,28 @@ class JobCalls(BaseClient, Generic[Handle]):
     @call
     async def why(self, job: JobId) -> Why:
         """Why a job waits, its promised start if it has one, and what would start sooner."""
-        return await self._ask(request("GET", f"{_path(job)}/why"), Why)
+        return await self._ask(request("GET", f"{await self._path(job)}/why"), Why)
 
     @call
     async def cancel(self, job: JobId) -> JobView:
         """Cancel a job. If it is running, it has its grace before it ends."""
-        return await self._ask(_control(job, "cancel"), JobView)
+        return await self._ask(await self._control(job, "cancel"), JobView)
 
     @call
     async def hold(self, job: JobId) -> JobView:
         """Keep a waiting job out of the queue. It loses its age and any promised start."""
-        return await self._ask(_control(job, "hold"), JobView)
+        return await self._ask(await self._control(job, "hold"), JobView)
 
     @call
     async def release(self, job: JobId) -> JobView:
         """Queue a held job again. A job that is not held stays as it is."""
-        return await self._ask(_control(job, "release"), JobView)
+        return await self._ask(await self._control(job, "release"), JobView)
 
     @call
     async def requeue(self, job: JobId, run: int | None = None) -> JobView:
         """Stop a job's run, with its grace, and queue the job again. With `run`, only that run."""
-        return await self._ask(_control(job, "requeue", run=run), JobView, once=run is None)
+        asked = await self._control(job, "requeue", run=run)
+        return await self._ask(asked, JobView, once=run is None)
 
     @call
     async def change(self, /, job: JobId, **terms: Unpack[ChangeableOptions]) -> Changed:
@@ -171,15 +173,16 @@ class JobCalls(BaseClient, Generic[Handle]):
 
         A running job can only have its `min_runtime` and `time_limit` lengthened.
         """
-        return await self._ask(_control(job, "change", terms_of(terms)), Changed)
+        return await self._ask(await self._control(job, "change", terms_of(terms)), Changed)
 
     @call
     async def wait(self, job: JobId, timeout: Duration | None = None) -> JobView:
         """Wait for a job to end, through any outage. After `timeout` this raises `WaitTimeout`."""
         left = FOR_EVER if timeout is None else in_seconds(timeout) or 0
         deadline = time.monotonic() + left
+        path = await self._path(job, retry_for=left)
         while True:
-            asked = request("GET", _path(job), wait=round(min(left, MAX_WAIT_SECONDS), 3))
+            asked = request("GET", path, wait=round(min(left, MAX_WAIT_SECONDS), 3))
             if has_ended(view := await self._ask(asked, JobView, retry_for=left)):
                 return view
             if (left := deadline - time.monotonic()) <= 0:
@@ -194,9 +197,9 @@ class JobCalls(BaseClient, Generic[Handle]):
         Where some is missing, `on_gap` is called. By default a warning is logged.
         """
         on_gap = on_gap or (lambda gap: log_warning(describe_gap(job, gap)))
-        cursor = None
+        path, cursor = await self._path(job, retry_for=FOR_EVER if follow else None), None
         while True:
-            page = await self._page(f"{_path(job)}/output", OutputPage, follow, cursor=cursor)
+            page = await self._page(f"{path}/output", OutputPage, follow, cursor=cursor)
             for gap in page.gaps:
                 on_gap(gap)
             for chunk in page.chunks:
@@ -225,12 +228,22 @@ class JobCalls(BaseClient, Generic[Handle]):
     @call
     async def delete_output(self, job: JobId) -> OutputSize:
         """Delete a job's or an array's output, and return its size. A live job stores no more."""
-        return await self._ask(request("DELETE", f"{_path(job)}/output", slow=True), OutputSize)
+        path = f"jobs/{await id_of(self, job, unique=True)}/output"
+        return await self._ask(request("DELETE", path, slow=True), OutputSize)
 
     @call
     async def output_sizes(self) -> list[OutputSize]:
         """The 100 jobs with the most stored output, of those whose output the caller may read."""
         return await self._ask(request("GET", "output"), list[OutputSize])
+
+    async def _path(self, job: JobId, retry_for: float | None = None) -> str:
+        return f"jobs/{await id_of(self, job, retry_for=retry_for)}"
+
+    async def _control(
+        self, job: JobId, verb: str, body: object = None, run: int | None = None
+    ) -> Request:
+        path = await self._path(resolve_own_id(check_job(job)))
+        return request("POST", f"{path}/{verb}", body, slow=True, run=run)
 
 
 class JobHandle:
@@ -285,14 +298,6 @@ class JobClient(BlockingClient, JobCalls[Job]):
 
 def has_ended(job: JobSummary) -> bool:
     return job.state not in (JobState.QUEUED, JobState.RUNNING)
-
-
-def _control(job: JobId, verb: str, body: object = None, run: int | None = None) -> Request:
-    return request("POST", f"{_path(resolve_own_id(job))}/{verb}", body, slow=True, run=run)
-
-
-def _path(job: JobId) -> str:
-    return f"jobs/{parse_reference(job)}"
 
 
 def _batches(submissions: Iterable[Submission]) -> Iterator[list[msgspec.Raw]]:

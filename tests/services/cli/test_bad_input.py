@@ -30,7 +30,7 @@ REFUSED = {
     "submit --gpus 1": ("no command",),
     "submit --gpu 1 -- true": ("--gpu",),
     "submit -- echo caf\udce9": ("not UTF-8",),
-    "job twelve": ("not a job's id",),
+    "job twelve": ("has no job called 'twelve'",),
     "job 999999": ("999999",),
     "why 999999": ("999999",),
     "logs 999999 --follow": ("999999",),

@@ -69,12 +69,12 @@ def run_forward(args: Namespace) -> None:
     client.signal(job, 0, host=args.host)
     for forwarder in forwarders:
         forwarder.start(partial(client.connect, job, host=args.host))
-    note(status_line(client.wait(args.job)))
+    note(status_line(client.wait(job)))
 
 
-def _client_and_job(reference: str) -> tuple[ExecClient, int]:
+def _client_and_job(reference: str) -> tuple[ExecClient, str]:
     client = ExecClient.for_job(reference)
     job = client.job(reference)
     if job.tasks:
         raise BadInput(f"{job.id} is an array. Name one of its tasks, as in {job.id}_0.")
-    return client, job.id
+    return client, job.reference

@@ -17,7 +17,7 @@ from tenure.services.cli.commands.arguments import (
     add_json,
     argument_type,
     connect,
-    whole_number,
+    reference,
 )
 from tenure.services.cli.commands.jobs.job_flags import as_flags
 from tenure.services.cli.output.cluster import warn_of_starvation
@@ -38,7 +38,7 @@ _FILTERS = ("budget", "states", "pool", "name", "host", "array", "since")
 
 
 def configure_job(parser: ArgumentParser) -> None:
-    add_job(parser, "a job, an array, or a task such as 12_3")
+    add_job(parser, "the id or name of a job or an array, or one task such as 12_3")
     add_json(parser)
 
 
@@ -147,7 +147,7 @@ def configure_jobs(parser: ArgumentParser) -> None:
     add("--pool", metavar="P", help="jobs that run in this pool, or wait for it")
     add("--name", metavar="TEXT", help="jobs with this name; * and ? are wildcards")
     add("--host", metavar="HOST", help="jobs on this host or, with --all, that ever ran there")
-    add("--array", type=whole_number, metavar="ID", help="this array's tasks, with a row for each")
+    add("--array", type=reference, metavar="ID", help="this array's tasks, with a row for each")
     meaning = "also jobs that ended since this time, such as 14:30 or '2h ago'"
     add("--since", type=_time_in_past, metavar="TIME", help=meaning)
 
@@ -155,6 +155,10 @@ def configure_jobs(parser: ArgumentParser) -> None:
 def run_jobs(args: Namespace) -> None:
     client = connect()
     user = client.whoami().user if args.mine else args.user
+    if args.array is not None:
+        if (array := client.job(args.array)).tasks is None:
+            raise BadInput(f"job {args.array} is not an array. See `tenure job {array.reference}`.")
+        args.array = array.id
     filters = {name: getattr(args, name) for name in _FILTERS}
     jobs = client.jobs(all=args.all, user=user, fold=not (args.json or args.array), **filters)
     if not jobs:
@@ -192,8 +196,6 @@ def _check_names(client: Client, args: Namespace) -> None:
         raise BadInput(f"there is no budget {args.budget!r}. `tenure budgets` lists them.")
     if args.host and not args.all and args.host not in [each.name for each in client.hosts()]:
         raise BadInput(f"there is no host {args.host!r}. `tenure hosts` lists them.")
-    if args.array is not None and client.job(args.array).tasks is None:
-        raise BadInput(f"job {args.array} is not an array. See `tenure job {args.array}`.")
 
 
 @argument_type
@@ -202,7 +204,7 @@ def _time_in_past(text: str) -> float:
 
 
 def configure_why(parser: ArgumentParser) -> None:
-    add_job(parser, "a job, an array, or a task such as 12_3")
+    add_job(parser, "the id or name of a job or an array, or one task such as 12_3")
     add_json(parser)
 
 

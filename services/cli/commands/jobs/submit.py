@@ -17,6 +17,7 @@ from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.http.output import is_one_file
 from tenure.schemas.jobs import JobState
+from tenure.schemas.notation import is_job_name
 from tenure.schemas.units import format_seconds
 from tenure.services.cli.commands.arguments import add_json, connect
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
@@ -92,6 +93,8 @@ def submit_job(submission: Submission) -> JobView:
         raise Unavailable(f"{error.cause} {retry}") from error
     _warn_if_min_runtime_cut(submission, job)
     _warn_of_file_per_host(submission, job)
+    if job.name and not is_job_name(job.name):
+        note(f"warning: the name {job.name} looks like an id, so commands will take it for one.")
     return job
 
 

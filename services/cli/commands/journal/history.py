@@ -14,6 +14,7 @@ from tenure.schemas.http.budgets import BudgetView
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.jobs import JobRequest
+from tenure.schemas.notation import is_job_name
 from tenure.schemas.units import amount_of, format_duration, seconds
 from tenure.schemas.wording import first_few, plural
 from tenure.services.api.budgets.views import budget_views
@@ -22,7 +23,7 @@ from tenure.services.api.jobs.views import JobViews
 from tenure.services.audit.chain import up_to
 from tenure.services.audit.job_history import EventEntry, HistoryEntry, job_history
 from tenure.services.audit.past import Past, cluster_at, iso_time, parse_time
-from tenure.services.cli.commands.arguments import add_job, positive_int
+from tenure.services.cli.commands.arguments import add_job, connect, positive_int
 from tenure.services.cli.commands.journal import source
 from tenure.services.cli.output.cluster import print_budgets, print_hosts
 from tenure.services.cli.output.decisions import decision_details, exit_suffix, format_millis
@@ -108,8 +109,12 @@ def configure_job(parser: ArgumentParser) -> None:
 
 
 async def run_job(args: Namespace) -> None:
+    if is_job_name(job := args.job):
+        if args.file is not None:
+            raise BadInput(f"only a running cluster can look up the name {job!r}. Give an id.")
+        job = connect().job(job).reference
     async with source.open_chain(args, "reading") as chain:
-        entries = await job_history(chain, args.job)
+        entries = await job_history(chain, job)
     if args.json:
         print_json([_entry_as_json(entry) for entry in entries])
     else:

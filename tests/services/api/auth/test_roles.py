@@ -42,6 +42,7 @@ ROUTES = {
     "POST jobs/batch": (SUBMITTERS, [submission()]),
     "POST jobs/dry-run": (SUBMITTERS, submission()),
     "GET jobs": (PEOPLE, None),
+    "GET job-id?name=none": (PEOPLE, None),
     "GET jobs/1": (PEOPLE, None),
     "GET jobs/1/why": (PEOPLE, None),
     "GET jobs/1/output": ({"admin", "owner", "auditor"}, None),
@@ -104,6 +105,7 @@ NOTHING_TO_ACT_ON = {
     "POST relay/jobs/2/enter": 409,
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
     "DELETE shells/none": 404,
+    "GET job-id?name=none": 404,
     "POST config": 409,
     "POST hosts/h-1/remove": 409,
 }
@@ -204,7 +206,7 @@ async def test_a_run_s_credential_is_good_for_no_route_but_its_own_job_s(lab):
     run = Caller(lab.session, lab.url, launch["access"][RUN_TOKEN])
     for route, (_, body) in ROUTES.items():
         method, path = route.split()
-        if not path.startswith(("jobs/1", "tokens/self")):
+        if not path.startswith(("jobs/1", "job-id", "tokens/self")):
             await run.refusal(403, method, path, body)
 
 

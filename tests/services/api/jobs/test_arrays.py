@@ -118,7 +118,8 @@ async def test_no_route_reads_a_task_as_another_job(lab):
     await lab.admin.submit(array="0-9")
     assert "job 1_1 is not running" in await lab.admin.refusal(409, "POST", "relay/jobs/1_1/enter")
     assert "job 1_1 is not a shell" in await lab.admin.refusal(404, "GET", "jobs/1_1/workspace")
-    await lab.admin.refusal(400, "GET", "decisions?job=1_1")
+    await lab.admin.post("jobs/1_1/cancel")
+    assert {each["job"] for each in (await lab.admin.get("decisions?job=1_1"))["decisions"]} == {2}
 
 
 async def test_a_job_says_what_keeps_it_out_of_the_queue(lab):
