@@ -31,7 +31,7 @@ async def wait_change(
         raise BadInput(f"the tasks of an array wait together. Change array {job.array} as a whole.")
     old = job.request
     kept = tuple(each for each in old.after if getattr(terms, f"after_{each.awaited}") is None)
-    new = replace(with_terms(old, terms), after=kept + await dependencies_of(terms, backend))
+    new = replace(with_terms(old, terms), after=kept + await dependencies_of(terms, old, backend))
     new = await resolve_old_dependencies(new, backend)
     refuse_unmet_dependencies(new, backend.cluster)
     limit = old.array.limit if old.array and terms.array_limit is None else terms.array_limit
