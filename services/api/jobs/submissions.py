@@ -159,8 +159,11 @@ def _awaited_by(terms: Terms) -> list[tuple[JobId, Awaited]]:
 async def dependencies_of(terms: Terms, request: JobRequest, backend: Backend) -> tuple[After, ...]:
     """A name means a job of the new job's owner."""
     references = _awaited_by(terms)
-    is_keyed = isinstance(terms, Submission) and request.key
-    if is_keyed and any(is_job_name(job) for job, _ in references):
+    if (
+        isinstance(terms, Submission)
+        and request.key
+        and any(is_job_name(job) for job, _ in references)
+    ):
         for earlier in await backend.lookup.jobs_with_keys(request.user, [request.key]):
             return earlier.request.after  # The names may mean other jobs by now.
     if len(references) > MAX_DEPENDENCIES:

@@ -199,7 +199,8 @@ class JobCalls(BaseClient, Generic[Handle]):
         `WaitTimeout` after `timeout`.
         """
         left = FOR_EVER if timeout is None else in_seconds(timeout) or 0
-        deadline, path = time.monotonic() + left, f"{_path(job)}/endpoint"
+        deadline = time.monotonic() + left
+        path = f"{await self._path(job, retry_for=left)}/endpoint"
         while True:
             asked = request("GET", path, name=name, wait=round(min(left, MAX_WAIT_SECONDS), 3))
             if found := await self._ask(asked, EndpointView | None, retry_for=left):  # type: ignore[arg-type]
