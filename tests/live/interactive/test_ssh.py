@@ -46,6 +46,8 @@ class Laptop(LiveCluster):
 
     def start_program(self, program, *arguments, env=None):
         config = ("-e", f"ssh -F {self.config}") if program == "rsync" else ("-F", self.config)
+        if program in ("scp", "sftp"):  # Debian's would look for ssh only in /usr/bin.
+            config += "-S", "ssh"
         return subprocess.Popen(
             [program, *map(str, (*config, *arguments))],
             env=self.plain | (env or {}),
@@ -239,9 +241,13 @@ def test_in_a_container_commands_go_inside_and_files_keep_its_paths(head, ann, t
     (ann.folder / "file").write_text("text")
     puts = "here", "/in/there", "/in/weights/no", f"{tmp_path}/outside", "../outside"
     batch = "".join(f"-put file {shlex.quote(path)}\n" for path in puts).encode()
+    (tmp_path / "weights/kept").touch()
+    changes = "rm {}", "rename {} moved", "chmod 0 {}", "mkdir {}.d", "ln -s here {}.link"
+    batch += "".join(f"-{each.format('/in/weights/kept')}\n" for each in changes).encode()
     _, _, errors = ann.run("sftp", "-b", "-", "boxed.tenure", typed=batch)
     written = {str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.is_file()}
-    assert written == {"job/here", "data/there"} and errors.count("Permission denied") == 3
+    assert written == {"job/here", "data/there", "weights/kept"}
+    assert errors.count("Permission denied") == 3 + len(changes)
     ann.tenure("cancel", job)
 
 
@@ -278,5 +284,15 @@ def test_a_gangs_hosts_and_what_cannot_be_reached(head, ann):
     second = head.await_state(gang, "running")["hosts"][1]
     assert ann.quietly("ssh", f"train.v2+{second}.tenure", "echo $TENURE_HOST") == second
     assert "h-1, h-2" in ann.refused("ssh", f"{gang}+h-9.tenure")
-    held = ann.submit("--hold", "--", "true")
-    assert f"tenure release {held}" in ann.refused("ssh", f"{held}.tenure")
+    tasks = ann.submit("--name", "sweep", "--array", "0-1", "--hold", "--", "true")
+    assert "as in sweep_0" in ann.refused("ssh", "sweep.tenure")
+    assert f"tenure release {tasks}_1" in ann.refused("ssh", "sweep_1.tenure")
+    twin = ann.submit("--name", "train.v2", "--hold", "--", "true")
+    assert f"{gang}, {twin}. Give an id" in ann.refused("ssh", "train.v2.tenure")
+
+
+def test_the_clients_side_loads_no_module_that_is_for_hosts():
+    """A laptop may not run Linux, whose calls the agent and the shell's server make."""
+    script = "import sys, tenure.services.cli.commands.interactive.ssh; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not [name for name in loaded if re.match(r"tenure.services.(agent|shell)|ctypes", name)]

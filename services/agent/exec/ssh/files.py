@@ -30,9 +30,35 @@ class RunFiles(asyncssh.SFTPServer):
         return bytes(self._find(path)[0])
 
     def open(self, path: bytes, pflags: int, attrs: asyncssh.SFTPAttrs) -> object:
-        if self._mounts and pflags & asyncssh.FXF_WRITE and self._find(path)[1].read_only:
-            raise asyncssh.SFTPPermissionDenied("it is mounted read-only")
-        return super().open(path, pflags, attrs)
+        is_read = pflags == asyncssh.FXF_READ
+        return super().open(path if is_read else self._writable(path), pflags, attrs)
+
+    def setstat(self, path: bytes, attrs: asyncssh.SFTPAttrs) -> None:
+        super().setstat(self._writable(path), attrs)
+
+    def lsetstat(self, path: bytes, attrs: asyncssh.SFTPAttrs) -> None:
+        super().lsetstat(self._writable(path), attrs)
+
+    def remove(self, path: bytes) -> None:
+        super().remove(self._writable(path))
+
+    def mkdir(self, path: bytes, attrs: asyncssh.SFTPAttrs) -> None:
+        super().mkdir(self._writable(path), attrs)
+
+    def rmdir(self, path: bytes) -> None:
+        super().rmdir(self._writable(path))
+
+    def rename(self, oldpath: bytes, newpath: bytes) -> None:
+        super().rename(self._writable(oldpath), self._writable(newpath))
+
+    def posix_rename(self, oldpath: bytes, newpath: bytes) -> None:
+        super().posix_rename(self._writable(oldpath), self._writable(newpath))
+
+    def link(self, oldpath: bytes, newpath: bytes) -> None:
+        super().link(self._writable(oldpath), self._writable(newpath))
+
+    def symlink(self, oldpath: bytes, newpath: bytes) -> None:
+        super().symlink(oldpath, self._writable(newpath))
 
     def write(self, file_obj: object, offset: int, data: bytes) -> int:
         """The library takes a short write for a whole one, and would hide that a disk is full."""
@@ -45,6 +71,11 @@ class RunFiles(asyncssh.SFTPServer):
     def exit(self) -> None:
         """Without an exit code, scp reports a failure."""
         self.channel.exit(0)
+
+    def _writable(self, path: bytes) -> bytes:
+        if self._mounts and self._find(path)[1].read_only:
+            raise asyncssh.SFTPPermissionDenied("it is mounted read-only")
+        return path
 
     def _find(self, path: bytes) -> tuple[PurePosixPath, Mount]:
         """The absolute path inside the container, and the innermost mount that holds it."""

@@ -24,7 +24,8 @@ class RunServer(asyncssh.SSHServer):
     def begin_auth(self, username: str) -> bool:
         return False
 
-    async def connection_requested(
+    # The library joins a forwarder to the channel, as for its own, but its types leave that out.
+    async def connection_requested(  # type: ignore[override]
         self, dest_host: str, dest_port: int, orig_host: str, orig_port: int
     ) -> asyncssh.SSHForwarder:
         """For `ssh -L` and `ssh -D`. Another account's server on this host gets no data."""

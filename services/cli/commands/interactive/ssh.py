@@ -13,12 +13,14 @@ from threading import Thread
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.http.exec_stream import CHUNK_BYTES
 from tenure.schemas.http.jobs import JobView
-from tenure.schemas.http.protocol import Conflict
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.jobs import JobState
+from tenure.schemas.notation import is_job_name
 from tenure.schemas.system.retry import backoff
 from tenure.schemas.wording import printable
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
+from tenure.services.client.calls.jobs import has_ended
 from tenure.services.client.exec.process import Disconnected, RemoteProcess
 from tenure.services.client.exec.terminal import write_all
 from tenure.services.client.exec_client import ShellClient
@@ -28,9 +30,10 @@ REPORT_SECONDS = 30  # A waiting job's reason changes by the second, so it is sh
 
 # The server makes a new host key for each connection, so there is none to remember or to check.
 # The proxy has checked the API's certificate instead. The log level hides "Permanently added".
+# An older ssh passes any name on to the shell, so one that could end the quotes must not match.
 CONFIG = """
 # Tenure: ssh NAME.{domain}, where NAME is a shell, a job's name or its id.
-Host *.{domain}
+Host *.{domain} "!*'*"
     ProxyCommand {proxy} -- '%n'
     StrictHostKeyChecking no
     UserKnownHostsFile /dev/null
@@ -89,22 +92,26 @@ def run_ssh_proxy(args: Namespace) -> int:
 
 def _find(client: ShellClient, name: str) -> JobView:
     """An id comes before a shell's name, and that before a job's."""
-    if not re.fullmatch(r"[0-9]+(_[0-9]+)?", name):
-        shell = next((shell for shell in client.shells() if shell.name == name), None)
-        if shell and shell.job:
-            return client.job(shell.job)
-        named = client.jobs(name=name, user=client.whoami().user, fold=True)
-        if shell and not named:
-            raise BadInput(
-                f"the shell {name} is saved, but not running. "
-                f"Start it with `tenure shell {name} --detach`, and flags such as --gpus 1."
-            )
-        if not named:
-            raise BadInput(f"you have no shell, and no queued or running job, named {name!r}.")
-        name = str(named[-1].array or named[-1].id)
-    job = client.job(name)
+    shells = client.shells() if is_job_name(name) else []
+    shell = next((shell for shell in shells if shell.name == name), None)
+    try:
+        job = client.job(shell.job if shell and shell.job else name)
+    except NotFound:
+        if not is_job_name(name):
+            raise
+        job = None
+    if shell and (job is None or has_ended(job)):
+        raise BadInput(
+            f"the shell {name} is saved, but not running. "
+            f"Start it with `tenure shell {name} --detach`, and flags such as --gpus 1."
+        )
+    if job is None:
+        raise BadInput(
+            f"you have no shell or job called {name[:64]!r}. "
+            "See `tenure shell --list` and `tenure jobs --mine`."
+        )
     if job.tasks:
-        raise BadInput(f"{job.id} is an array. Name one of its tasks, as in {job.id}_0.")
+        raise BadInput(f"{name} is an array. Name one of its tasks, as in {name}_0.")
     return job
 
 
