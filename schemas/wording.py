@@ -29,6 +29,14 @@ def printable(text: str) -> str:
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
 
 
+def alike_but_for_case(names: Collection[str]) -> str:
+    """Such as "'NLP' and 'nlp'", for the first few of these names. Empty if there are none."""
+    spellings: dict[str, list[str]] = {}
+    for name in sorted(names):
+        spellings.setdefault(name.casefold(), []).append(repr(name[:64]))
+    return first_few([" and ".join(each[:3]) for each in spellings.values() if each[1:]], 3)
+
+
 def did_you_mean(word: str, known: Collection[str]) -> str:
     """A sentence that suggests the nearest known word and ends in a space, or else nothing."""
     from difflib import get_close_matches  # Only errors need it, so commands start without it.

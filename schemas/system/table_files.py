@@ -1,42 +1,27 @@
-"""Reads a delimited table, however a spreadsheet, a script or `sacct` saved it.
+"""Reads a table's cells as text and numbers, however a spreadsheet or a script saved it.
 
-The delimiter, title lines, blank rows, repeated headers, and the spelling and order of columns
-make no difference. A cell that could be read in two ways is refused with its line.
+A cell that could be read in two ways is refused with its line.
 """
 
-import csv
 import logging
-import re
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain, tee
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.system.text_files import read_lines
+from tenure.schemas.system import table_numbers
+from tenure.schemas.system.column_names import ColumnNames
+from tenure.schemas.system.table_rows import TableRows, is_labelled_total
 from tenure.schemas.wording import did_you_mean
 
 logger = logging.getLogger(__name__)
 
-SPREADSHEET_DELIMITERS = (",", ";", "\t")
-MAX_TITLE_LINES = 100
 
-_WORD = re.compile(r"[^\W_]+")
-_PUNCTUATION = re.compile(r'[^\w\s"]+|[\t\x1c-\x1f]')
-_DECIMAL_COMMA = re.compile(r"[-+]?[0-9]*,[0-9]+(?:[eE][-+]?[0-9]+)?")
-_LIKE_THOUSANDS = re.compile(r"[-+]?[1-9][0-9]{0,2}[.,][0-9]{3}")
+class TableFile(TableRows):
+    """Iterating gives each row's `required` cells, then its `optional` ones.
 
-
-class NoHeader(BadInput):
-    """None of the file's first lines names the columns."""
-
-
-class TableFile:
-    """One pass over a table. Iterating gives each row's `required` cells, then its `optional` ones.
-
-    `aliases` maps other names to those of columns. A table that `is_dump` is the output of another
-    program: it may have any delimiter, no quoting and invalid bytes. Its caller takes `raw_rows`,
-    and makes what it can of each.
+    `numbers` are the columns that hold numbers. A table that has some may have rows of totals.
     """
 
     def __init__(
@@ -46,46 +31,44 @@ class TableFile:
         optional: Sequence[str] = (),
         aliases: Mapping[str, str] | None = None,
         *,
-        is_dump: bool = False,
+        numbers: Collection[str] = (),
+        names: ColumnNames | None = None,
     ) -> None:
-        self.path = path
-        self.line = 0  # where the current row starts
-        self._required, self._columns, self._is_dump = required, (*required, *optional), is_dump
-        names = {**(aliases or {}), **{column: column for column in self._columns}}
-        self._column_by_key = {name.replace("_", ""): column for name, column in names.items()}
-        self._lines = read_lines(path, lenient=is_dump)
-        self.header, self.delimiter, self._is_quoted = self._find_header()
-        self.header_line = self.line
-        self._has_decimal_commas = False
-        self._ambiguous: dict[str, BadInput] = {}  # by mark: the first number like 1,500 or 1.500
+        super().__init__(path, required, optional, aliases, names)
+        self._number_places = {n: place for n, place in self.places.items() if n in numbers}
+        self._rows: Iterator[tuple[int, list[str]]] = ((self.line, row) for row in self.raw_rows())
+        self._row: list[str] = []
+        self._marks_shown: set[str] = set()
+        self._has_whole: set[str] = set()  # the columns that have had a number of digits alone
+        self._two_meanings: BadInput | None = None  # about the first number like 1,500 or 1.500
 
     def __iter__(self) -> Iterator[list[str]]:
         self._check_header()
-        header = self.header
-        # An absent column is read from an empty cell that is added past the end.
-        indices = [header.index(name) if name in header else len(header) for name in self._columns]
-        for cells in self.raw_rows():
-            if len(cells) > len(header):
+        width = len(self.header)
+        # An absent column is read from a cell that is added past the end.
+        added = ["", *self.constants.values()]
+        places = {name: width + 1 + index for index, name in enumerate(self.constants)}
+        indices = [(self.places | places).get(name, width) for name in self._columns]
+        while row := next(self._rows, None):
+            self.line, self._row = row
+            if len(self._row) > width:
                 raise self.fault(
-                    f"the row has {len(cells)} cells and the header {len(header)}. "
+                    f"the row has {len(self._row)} cells and the header {width}. "
                     f"Put quotes around any cell that holds {self.delimiter!r}."
                 )
-            cells += [""] * (len(header) + 1 - len(cells))
-            yield [cells[index] for index in indices]
-        # Only the whole file shows whether its decimal mark is the comma.
-        if fault := self._ambiguous.get("." if self._has_decimal_commas else ","):
-            raise fault
+            cells = self._row + [""] * (width - len(self._row)) + added
+            picked = [cells[index] for index in indices]
+            if self._is_total(picked):
+                self.warn(f"line {self.line} is left out, as a row of totals.")
+            else:
+                yield picked
+        if self._two_meanings and len(self._marks_shown) > 1:
+            raise self._two_meanings
+        if cut := self.find_cut(self._row):
+            self.warn(cut)
 
-    def raw_rows(self) -> Iterator[list[str]]:
-        """All cells of each row, without blank rows and the headers of concatenated files."""
-        for cells in self._split_rows():
-            # With no quoting, a few empty cells may be the end of a row that has a line break.
-            may_end_a_row = not self._is_quoted and 1 < len(cells) < len(self.header)
-            if ("".join(cells).strip() or may_end_a_row) and not self._repeats_header(cells):
-                yield cells
-
-    def fault(self, message: str) -> BadInput:
-        return BadInput(f"{self.path}, line {self.line}: {message}")
+    def warn(self, message: str) -> None:
+        logger.warning("warning: %s: %s", self.path, message[0].lower() + message[1:])
 
     def text(self, column: str, cell: str) -> str:
         if text := cell.strip():
@@ -94,12 +77,13 @@ class TableFile:
 
     def number(self, column: str, cell: str, least: float, most: float, unit: str = "") -> float:
         text = self.text(column, cell)
+        plain = text if column in self.constants else self._plain_number(column, text)
         try:
-            number = float(text if text.isdecimal() else self._with_decimal_point(column, text))
+            number = float(plain)
         except ValueError:
             raise self.fault(
                 f"{column} is {text[:40]!r}. Write a plain number{unit and ' of '}{unit}, "
-                "such as 1500 or 0.5, with no unit and no mark for thousands."
+                "such as 1500 or 0.5, with no unit."
             ) from None
         if not least <= number <= most:
             allowed = f"{least:,.0f} to {most:,.0f} {unit}".strip()
@@ -111,101 +95,63 @@ class TableFile:
             raise self.fault(f"{column} is {number:g}. Use a whole number.")
         return int(number)
 
-    def _with_decimal_point(self, column: str, text: str) -> str:
-        if _LIKE_THOUSANDS.fullmatch(text):
-            mark = text[-4]
-            if mark not in self._ambiguous:
-                self._ambiguous[mark] = self.fault(
-                    f"{column} is {text}, where {mark!r} may mark thousands or a fraction. Write "
-                    "all numbers with a decimal point and no mark for thousands: 1500 or 1.5."
-                )
-        elif _DECIMAL_COMMA.fullmatch(text):
-            self._has_decimal_commas = True
-        return text.replace(",", ".")
+    def _is_total(self, picked: list[str]) -> bool:
+        is_whole = all(map(str.strip, picked[: len(self._required)]))
+        return not is_whole and bool(self._number_places) and is_labelled_total(self._row)
 
-    def _find_header(self) -> tuple[list[str], str, bool]:
-        """The header's columns, its delimiter, and whether cells may be in quotes.
+    def _plain_number(self, column: str, text: str) -> str:
+        if text.isdecimal():
+            self._has_whole.add(column)
+            return text
+        if not table_numbers.has_two_meanings(text):
+            self._marks_shown.update(table_numbers.decimal_mark_in(text) or "")
+            return table_numbers.plain_number(text, ".")
+        self._two_meanings = self._two_meanings or self._fault_of_two_meanings(column, text)
+        if self._decimal_mark is None and text[-4] in self._may_group:
+            raise self._fault_of_two_meanings(column, text)
+        return table_numbers.plain_number(text, self._decimal_mark or ".")
 
-        The header is the first line that names two columns, and half of the required ones.
-        """
-        for line in islice(self._lines, MAX_TITLE_LINES):
-            self.line += 1
-            for delimiter in self._delimiters_to_try(line):
-                is_quoted = delimiter in SPREADSHEET_DELIMITERS or (
-                    len(delimiter) == 1 and ('"' in line or not self._is_dump)
-                )
-                cells = _split_quoted(line, delimiter) if is_quoted else line.split(delimiter)
-                header = list(map(self._column_named, cells))
-                known = set(header) & set(self._columns)
-                if len(known) >= 2 and 2 * len(known & set(self._required)) >= len(self._required):
-                    # Unless the header is spaced too, a cell's leading space is part of its text.
-                    self._skips_spaces = self._is_dump or f"{delimiter} " in line
-                    return header, delimiter, is_quoted
-        raise NoHeader(
-            f"{self.path}, line 1: there is no header that names the columns. "
-            f"Start the file with the line {','.join(self._required)}"
+    def _fault_of_two_meanings(self, column: str, text: str) -> BadInput:
+        return self.fault(
+            f"{column} is {text}, where {text[-4]!r} may mark thousands or a fraction. Write "
+            "all numbers with a decimal point and no mark for thousands: 1500 or 1.5."
         )
 
-    def _delimiters_to_try(self, line: str) -> Sequence[str]:
-        if self._is_dump:  # `sacct --delimiter` takes any text.
-            return [mark for mark, _ in Counter(_PUNCTUATION.findall(line)).most_common(3)]
-        return (*SPREADSHEET_DELIMITERS, "|")
+    @property
+    def _may_group(self) -> str:
+        """Spreadsheets that mark thousands with a point put semicolons between cells."""
+        return ",." if self.delimiter == ";" else ","
 
-    def _column_named(self, cell: str) -> str:
-        """`Min Runtime` and `MinRuntime` both name `min_runtime`."""
-        words = _WORD.findall(cell.lower())
-        return self._column_by_key.get("".join(words)) or "_".join(words)
+    @cached_property
+    def _decimal_mark(self) -> str | None:
+        """As the numbers so far show it, or else those ahead. The file may be a pipe."""
+        if self._marks_shown:
+            return min(self._marks_shown)
+        line, (self._rows, ahead) = self.line, tee(self._rows)
+        cells = (
+            (column, row[place].strip())
+            for row in chain([self._row], (row for _, row in ahead))
+            for column, place in self._number_places.items()
+            if place < len(row)
+        )
+        whole = ((column, "0") for column in self._has_whole)
+        mark = table_numbers.decimal_mark_of(chain(whole, cells), self._may_group)
+        self.line = line
+        return mark
 
     def _check_header(self) -> None:
-        if missing := [column for column in self._required if column not in self.header]:
-            needed = ",".join(self._required)
-            raise self.fault(f"the header lacks {', '.join(missing)}. It needs {needed}.")
-        if repeated := [column for column in self._columns if self.header.count(column) > 1]:
+        present = {*self.places, *self.constants}
+        if missing := [column for column in self._required if column not in present]:
+            remedy = f" If it has another name, add --columns {missing[0]}=YOURS."
+            raise self.fault(
+                f"the header lacks {', '.join(missing)}. It needs {','.join(self._required)}."
+                + ("" if self._names is None else remedy)
+            )
+        read = [self.header[place] for place in self.places.values()]
+        if repeated := [name for name in read if self.header.count(name) > 1]:
             raise self.fault(f"the header has {repeated[0]} twice. Remove or rename one.")
         # Extra columns are allowed, so a misspelled optional one would be dropped unnoticed.
-        absent = [column for column in self._columns if column not in self.header]
+        absent = [column for column in self._sources if column not in present]
         for name in self.header:
-            if name not in self._columns and (hint := did_you_mean(name, absent).strip()):
-                logger.warning("warning: %s: the column %r is not read. %s", self.path, name, hint)
-
-    def _repeats_header(self, cells: list[str]) -> bool:
-        if self._column_named(cells[0]) not in self.header:
-            return False
-        names = list(map(self._column_named, cells))
-        shared = set(names) & set(self.header)
-        if names != self.header and len(shared) >= max(3, len(self._required)):
-            raise self.fault(
-                f"this header differs from that on line {self.header_line}. "
-                "Join only files that have the same columns in the same order."
-            )
-        return names == self.header
-
-    def _split_rows(self) -> Iterator[list[str]]:
-        if not self._is_quoted:
-            for line in self._lines:
-                self.line += 1
-                yield line.rstrip("\r\n").split(self.delimiter)
-            return
-        reader = csv.reader(
-            self._lines,
-            delimiter=self.delimiter,
-            skipinitialspace=self._skips_spaces,
-            strict=not self._is_dump,
-        )
-        self.line += 1
-        try:
-            for cells in reader:
-                yield cells
-                self.line = self.header_line + reader.line_num + 1
-        except csv.Error as error:
-            raise self.fault(
-                f"the row cannot be read ({error}). "
-                'Close every quote, and write a quote inside quotes as "".'
-            ) from None
-
-
-def _split_quoted(line: str, delimiter: str) -> list[str]:
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
+            if name not in (*read, *self._columns) and (hint := did_you_mean(name, absent).strip()):
+                self.warn(f"the column {name!r} is not read. {hint}")

@@ -2,10 +2,11 @@
 
 import re
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from pathlib import Path
 
+from tenure.schemas.system.table_numbers import plain_number
 from tenure.schemas.system.text_files import read_lines
 from tenure.schemas.units import DAY, SECOND, Millis
 from tenure.services.importer.history import UnreadableRow
@@ -16,6 +17,9 @@ MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", 
 
 # A spreadsheet's 1.7E+09 has lost digits, so an exponent is read only if all ten are there.
 _UNIX = re.compile(r"[0-9]{9,10}(?:\.[0-9]*)?|[0-9]\.[0-9]{9,}e\+0?9")
+# A spreadsheet's serial date counts days from this one. These are the years 1982 to 2091.
+_SERIAL_ZERO = datetime(1899, 12, 30)
+_SERIAL = re.compile(r"[3-6][0-9]{4}(?:\.([0-9]+))?")
 _CLOCK = re.compile(
     r"(?:t|[ ,-]+)(?P<hour>[0-9]{1,2}):(?P<minute>[0-9]{2})(?::(?P<second>[0-9]{2})[.,0-9]*)?"
     r"\s*(?P<half>[ap]m)?\s*(?P<zone>z|utc|gmt|[-+][0-9]{2}:?[0-9]{2})?"
@@ -38,6 +42,7 @@ class DateReader:
 
     def __init__(self, path: Path, order: DateOrder | None) -> None:
         self._path, self._order = path, order
+        self.serial_decimals: int | None = None  # the most that any serial date has had
         self.read = lru_cache(maxsize=1024)(self._read)  # An array's tasks share their times.
 
     def _read(self, column: str, cell: str, /) -> Millis | None:
@@ -53,11 +58,14 @@ class DateReader:
         return None if abs(time) < DAY else time  # Slurm prints no time as 1970-01-01.
 
     def _seconds(self, text: str) -> float:
-        if _UNIX.fullmatch(text):
-            return float(text)
         if text[13:14] == ":":
             with suppress(ValueError):
                 return datetime.fromisoformat(text).timestamp()
+        if _UNIX.fullmatch(number := plain_number(text, ".")):
+            return float(number)
+        if serial := _SERIAL.fullmatch(number):
+            self.serial_decimals = max(self.serial_decimals or 0, len(serial[1] or ""))
+            return round((_SERIAL_ZERO + timedelta(days=float(number))).timestamp())
         if not (clock := _CLOCK.search(text)):
             raise ValueError(text)
         year, month, day = self._date(f"{text[: clock.start()]} {text[clock.end() :]}".strip())

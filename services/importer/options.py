@@ -6,6 +6,7 @@ from tenure.schemas.config.host_tables import MAX_HOSTS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_GPUS_PER_HOST
+from tenure.schemas.system.column_names import ColumnNames
 from tenure.schemas.units import Millis
 
 DateOrder = Literal["dmy", "mdy"]
@@ -23,6 +24,7 @@ class ImportOptions(Frozen, frozen=True, kw_only=True):
     partitions: tuple[str, ...] = ()
     eligible: bool = False
     dates: DateOrder | None = None
+    columns: ColumnNames = ColumnNames()
 
     def __post_init__(self) -> None:
         for flag, count, most in (

@@ -12,8 +12,9 @@ from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_GPUS_PER_HOST
-from tenure.schemas.system.table_files import TableFile
+from tenure.schemas.system.table_numbers import plain_number
 from tenure.schemas.units import DAY, HOUR, MINUTE, NEVER, SECOND, Millis
+from tenure.schemas.wording import plural
 from tenure.services.importer.dates import AmbiguousDate, DateReader
 from tenure.services.importer.history import (
     NEVER_STARTED,
@@ -26,7 +27,9 @@ from tenure.services.importer.history import (
     clean_path,
 )
 from tenure.services.importer.options import ImportOptions
-from tenure.services.importer.sacct_rows import HOW_TO_DUMP, SacctDump, SacctRow
+from tenure.services.importer.sacct_names import CUT, notes_on_names
+from tenure.services.importer.sacct_rows import SacctDump, SacctRow
+from tenure.services.importer.sacct_text import HOW_TO_DUMP, SacctText
 
 BUDGET_FIELDS = ("account", "group", "partition", "qos", "wckey", "user")
 NEEDED_COLUMNS = (  # A dump must have one column from each line.
@@ -36,17 +39,23 @@ NEEDED_COLUMNS = (  # A dump must have one column from each line.
     ("End", "Elapsed", "ElapsedRaw"),
     ("AllocTRES", "ReqTRES", "AllocGRES", "ReqGRES", "AllocCPUS", "NCPUS", "ReqCPUS"),
 )
-NO_DURATION = frozenset(("", "unlimited", "partition_limit", "invalid", "unknown", "none"))
+NO_DURATION = frozenset(
+    ("", "unlimited", "partition_limit", "partition+", "invalid", "unknown", "none")
+)
+EXACT_DECIMALS = 5  # With this many, a serial date is right to the second.
 # The proposed host is big enough for this much of the work, so one odd host does not size them all.
 WORK_THAT_FITS_A_HOST = 0.95
 
 STEP = "a step of a job, not a job"
+NOT_A_ROW = "a prompt, a rule or a total, not a job"
 NO_GPU = "used no GPU"
 OTHER_PARTITION = "ran in another partition"
 
 # An array's waiting tasks share one row. Their list may be long, or cut short with dots.
 _JOB_NAME = re.compile(r"\w[\w+:-]{0,200}(?:\[[0-9,:%.+-]*\]?)?")
 _DURATION = re.compile(r"(?:(?:([0-9]{1,4})-)?([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{2})(?:\.[0-9]+)?")
+_PART_OF_A_DAY = re.compile(r"0(?:[.,][0-9]+)?|[1-9](?:[.,][0-9]+)?[eE]-0?[1-9]")
+_GROUPED_ID = re.compile(r"[0-9]{1,3}(?:(?:[^\w.+][0-9]{3})+|(?:\.[0-9]{3}){2,})")
 _COUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,2})?)(k?)")
 _GRES = re.compile(r"(?:gres[:/])?gpu(?::[^:(]*[a-z][^:(]*)?(?:[:=]([0-9]{1,6}))?(?:\(.*)?")
 
@@ -60,13 +69,20 @@ class _Resources(NamedTuple):
 
 
 def read_sacct(path: Path, options: ImportOptions) -> ImportedHistory:
-    dump = SacctDump(path)
-    reader = _SacctReader(path, options, _check_columns(dump.table, options))
+    dump = SacctDump(path, options.columns)
+    budget_fields = _check_columns(dump.table, options)
+    reader, cells = _SacctReader(path, options, budget_fields), list[str]()
     for line, cells in dump:
         try:
-            reader.add_row(dump.parse(cells), line)
+            if dump.is_total(cells):
+                reader.history.skipped.add(NOT_A_ROW, f"line {line}")
+            else:
+                reader.add_row(dump.parse(cells), line)
         except UnreadableRow as fault:
-            reader.history.skip_unreadable(line, fault)
+            if dump.is_terminal_text(cells):
+                reader.history.skipped.add(NOT_A_ROW, f"line {line}")
+            else:
+                reader.history.skip_unreadable(line, fault)
         except AmbiguousDate as date:
             raise BadInput(
                 f"{path}, line {line}: the date {date} may start with its day or its month, "
@@ -74,17 +90,25 @@ def read_sacct(path: Path, options: ImportOptions) -> ImportedHistory:
             ) from None
     history = reader.finish()
     history.check_mostly_readable(path, HOW_TO_DUMP)
+    history.notes += notes_on_names(history.runs, dump.table.places, budget_fields)
+    if not dump.is_terminal_text(cells) and (cut := dump.table.find_cut(cells)):
+        history.notes.append(cut)
     return history
 
 
-def _check_columns(table: TableFile, options: ImportOptions) -> list[str]:
+def _check_columns(table: SacctText, options: ImportOptions) -> list[str]:
     """Refuse a dump that lacks a column, and give the columns that name a budget."""
-    present = [name for name in BUDGET_FIELDS if name in table.header]
+    present = [name for name in BUDGET_FIELDS if name in table.places]
     fields = options.budget_fields(BUDGET_FIELDS) if options.budget_by else present[:1]
     needed = [*NEEDED_COLUMNS, *((name.title(),) for name in fields)]
     needed += [("Partition",)] * bool(options.partitions) + [("Eligible",)] * options.eligible
-    if missing := [each[0] for each in needed if not any(n.lower() in table.header for n in each)]:
-        raise table.fault(f"the header lacks {', '.join(missing)}. {HOW_TO_DUMP}")
+    if missing := [each[0] for each in needed if not any(n.lower() in table.places for n in each)]:
+        if options.columns.in_order:
+            raise BadInput(f"--columns lacks {', '.join(missing)}. {HOW_TO_DUMP}")
+        raise table.fault(
+            f"the header lacks {', '.join(missing)}. If it has another name, add --columns "
+            f"{missing[0]}=YOURS. {HOW_TO_DUMP}"
+        )
     return fields or ["account"]
 
 
@@ -116,7 +140,8 @@ class _RunGroup:
 class _SacctReader:
     def __init__(self, path: Path, options: ImportOptions, budget_fields: list[str]) -> None:
         self.history = ImportedHistory()
-        self._options, self._dates = options, DateReader(path, options.dates)
+        self._path, self._options = path, options
+        self._dates = DateReader(path, options.dates)
         self._budget_indices = [SacctRow._fields.index(name) for name in budget_fields]
         self._on_gpus, self._on_cpus = _RunGroup(), _RunGroup()
 
@@ -133,9 +158,22 @@ class _SacctReader:
             )
         elif others := len(self._on_cpus.runs):
             history.skipped.add(NO_GPU, f"line {self._on_cpus.first_line}", others)
+        self._check_serial_dates()
         history.runs = [self._cut_off(run) if run.end == NEVER else run for run in group.runs]
         history.host_gpus = group.host_size()
         return history
+
+    def _check_serial_dates(self) -> None:
+        if (decimals := self._dates.serial_decimals) == 0:
+            raise BadInput(
+                f"{self._path} has a spreadsheet's serial dates with no time of day. "
+                f"Save it with {EXACT_DECIMALS} decimals or more."
+            )
+        if decimals and decimals < EXACT_DECIMALS:
+            self.history.notes.append(
+                f"The times are a spreadsheet's serial dates with {plural(decimals, 'decimal')}, "
+                f"so each may be off by {DAY / SECOND / 10**decimals / 2:,.0f} seconds."
+            )
 
     def _cut_off(self, run: PastRun) -> PastRun:
         """End a run that was still going when the dump was made."""
@@ -144,7 +182,7 @@ class _SacctReader:
         return replace(run, end=run.start + work, work=work)
 
     def _reason_to_skip(self, row: SacctRow) -> str | None:
-        job = row.jobid or row.jobidraw
+        job = _job_id(row)
         if "." in job.partition("[")[0]:
             return STEP
         if not _JOB_NAME.fullmatch(job):
@@ -166,9 +204,11 @@ class _SacctReader:
         gpus, cpus, hosts = _resources(row)
         if not gpus and not cpus:
             return NO_GPU
-        time_limit = _parse_duration("Timelimit", row.timelimit, row.timelimitraw, MINUTE)
+        if (job := _job_id(row)).endswith(CUT):  # Several jobs may look like one.
+            raise _cut_short("JobID", job)
+        time_limit = self._duration("Timelimit", row.timelimit, row.timelimitraw, MINUTE)
         run = PastRun(
-            job=row.jobid or row.jobidraw,
+            job=job,
             submit=min(submit, start),
             start=start,
             end=end,
@@ -190,13 +230,32 @@ class _SacctReader:
     def _end_and_work(self, row: SacctRow, start: Millis) -> tuple[Millis, Millis]:
         """Elapsed overrides the times, since it is right across a suspension or a clock change."""
         end = self._dates.read("End", row.end)
-        work = _parse_duration("Elapsed", row.elapsed, row.elapsedraw, SECOND)
+        work = self._duration("Elapsed", row.elapsed, row.elapsedraw, SECOND)
         if end is None:
             return NEVER if row.end or work is None else start + work, work or 0
         if work is None and end < start:
             raise UnreadableRow("End is before Start")
         work = end - start if work is None else work
         return max(end, start + work), work
+
+    def _duration(self, column: str, cell: str, raw: str, raw_unit: Millis) -> Millis | None:
+        """A spreadsheet that saves serial dates also saves `06:00:00` as 0.25."""
+        if self._dates.serial_decimals is not None and not raw and _PART_OF_A_DAY.fullmatch(cell):
+            return round(float(cell.replace(",", ".")) * DAY / SECOND) * SECOND
+        return _parse_duration(column, cell, raw, raw_unit)
+
+
+def _job_id(row: SacctRow) -> str:
+    """Without a spreadsheet's marks for thousands. `12.345` stays, since it is a step's id."""
+    job = row.jobid or row.jobidraw
+    return plain_number(job, ".") if _GROUPED_ID.fullmatch(job) else job
+
+
+def _cut_short(column: str, cell: str) -> UnreadableRow:
+    return UnreadableRow(
+        f"{column} is {cell[-40:]!r}, which sacct cut short to fit its column. Give sacct "
+        f"--parsable2, or a width such as {column}%200"
+    )
 
 
 def _resources(row: SacctRow) -> _Resources:
@@ -222,6 +281,10 @@ def _parse_duration(column: str, cell: str, raw: str, raw_unit: Millis) -> Milli
 @lru_cache(maxsize=1 << 12)
 def _parse_resources(tres: str, all_gres: str, host_gres: str, cpus: str, hosts: str) -> _Resources:
     """Slurm before 20.11 may have the GPUs only in its GRES columns, for the job or for a host."""
+    if tres.endswith(CUT):  # Its last item is lost, and whatever followed that.
+        if "gres/gpu=" not in (whole := tres.rpartition(",")[0]):
+            raise _cut_short("AllocTRES", tres)
+        tres = whole
     pairs = (each.strip().partition("=") for each in tres.lower().split(",") if each)
     amounts = {name: amount for name, _, amount in pairs}
     host_count = _count("the count of nodes", amounts.get("node", hosts.lower()))
@@ -240,11 +303,13 @@ def _tres_gpus(amounts: dict[str, str]) -> int:
 
 
 def _gres_gpus(gres: str) -> int:
+    if gres.endswith(CUT):
+        raise _cut_short("AllocGRES", gres)
     matches = (_GRES.fullmatch(each) for each in gres.lower().split(","))
     return sum(int(match[1] or 1) for match in matches if match)
 
 
 def _count(what: str, text: str) -> int:
-    if not (count := _COUNT.fullmatch(text or "0")):
+    if not (count := _COUNT.fullmatch(plain_number(text, ".") or "0")):
         raise UnreadableRow(f"{what} is {text[:40]!r}, which is not a whole number")
     return round(float(count[1]) * (1024 if count[2] else 1))

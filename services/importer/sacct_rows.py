@@ -1,4 +1,4 @@
-"""Recovers the rows of `sacct --parsable2`, which quotes nothing.
+"""Recovers the rows of sacct, which quotes nothing.
 
 A job's name or command may hold the delimiter or a line break. So a row is recognised by its
 number of cells, and by whether its id and times are in their columns.
@@ -11,17 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.system.table_files import NoHeader, TableFile
+from tenure.schemas.system.column_names import ColumnNames
+from tenure.schemas.system.table_rows import is_labelled_total
 from tenure.schemas.system.text_files import MAX_LINE_LENGTH
 from tenure.services.importer.dates import NO_TIME
 from tenure.services.importer.history import UnreadableRow
+from tenure.services.importer.sacct_text import HOW_TO_DUMP, SPACES, SacctText, is_terminal_text
 
-SACCT_COMMAND = (
-    "SLURM_TIME_FORMAT=%s sacct --allusers --allocations --duplicates --parsable2 "
-    "--starttime now-60days --endtime now --format JobID,User,Account,Partition,QOS,"
-    "Submit,Eligible,Start,End,Elapsed,Timelimit,AllocTRES > jobs.txt"
-)
-HOW_TO_DUMP = f"Make a dump with:\n  {SACCT_COMMAND}"
 MAX_ROW_LINES = 10_000
 MAX_CELLS = 10_000
 FREE_TEXT_COLUMNS = (
@@ -68,24 +64,20 @@ class SacctRow(NamedTuple):
 class SacctDump:
     """Iterating gives each row's first line and its cells, which `parse` puts under their names."""
 
-    def __init__(self, path: Path) -> None:
-        try:
-            self.table = TableFile(path, (), (*SacctRow._fields, *FREE_TEXT_COLUMNS), is_dump=True)
-        except NoHeader:
-            raise BadInput(
-                f"{path}, line 1: there is no header such as JobID|User|Submit. "
-                f"sacct needs --parsable2, and no --noheader. {HOW_TO_DUMP}"
-            ) from None
-        header = self.table.header
-        self._width = len(header)
-        self._pick = itemgetter(
-            *(header.index(name) if name in header else self._width for name in SacctRow._fields)
-        )
-        read = [index for index, name in enumerate(header) if name in SacctRow._fields]
-        self._least_cells = max(read, default=0) + 1
-        self._free_text = [index for index, name in enumerate(header) if name in FREE_TEXT_COLUMNS]
+    def __init__(self, path: Path, names: ColumnNames) -> None:
+        self.table = SacctText(path, (), (*SacctRow._fields, *FREE_TEXT_COLUMNS), names=names)
+        if self.table.constants:
+            raise BadInput("--columns gives a number to a column. For a dump, give only names.")
+        header, places = self.table.header, self.table.places
+        self._width, self._is_aligned = len(header), self.table.delimiter == SPACES
+        self._pick = itemgetter(*(places.get(name, self._width) for name in SacctRow._fields))
+        read = {header[place] for name, place in places.items() if name in SacctRow._fields}
+        indices = [index for index, name in enumerate(header) if name in read]
+        self._least_cells = max(indices, default=0) + 1
+        free_text = sorted(place for name, place in places.items() if name in FREE_TEXT_COLUMNS)
+        self._free_text = [] if self._is_aligned else free_text
         # sacct prints a column twice if it is asked for twice.
-        self._duplicates = [(first, i) for i in read if (first := header.index(header[i])) < i]
+        self._duplicates = [(first, i) for i in indices if (first := header.index(header[i])) < i]
 
     def __iter__(self) -> Iterator[tuple[int, list[str]]]:
         row, first_line = list[str](), 0
@@ -104,7 +96,23 @@ class SacctDump:
         if row:
             yield first_line, row
 
+    def is_total(self, cells: list[str]) -> bool:
+        if not is_labelled_total(cells):
+            return False
+        row = self._named(cells)  # The first cell may be a job's name, such as "sum".
+        return not (_JOB_ID.fullmatch(row.jobid or row.jobidraw) and row.submit)
+
+    def is_terminal_text(self, cells: list[str]) -> bool:
+        return is_terminal_text(self.table.delimiter.join(cells))
+
     def parse(self, cells: list[str]) -> SacctRow:
+        if self._is_aligned and len(cells) != self._width:
+            if "." in (row := self._named(cells)).jobid and self.table.places["jobid"] == 0:
+                return row  # It is a step, of which only the id is read.
+            raise UnreadableRow(
+                f"the row has {len(cells)} words and the header {self._width}, and no line of "
+                "dashes shows which cell each is in"
+            )
         if self.table.delimiter == "," and self._width < len(cells) <= MAX_CELLS:
             cells = _rejoin_lists(cells)
         extra = len(cells) - self._width

@@ -26,7 +26,7 @@ class UsageRow(Frozen, frozen=True):
 
 def read_usage(path: Path | str) -> list[UsageRow]:
     """In the order of the rows. A file with only its header is a week with no use."""
-    table = TableFile(Path(path), COLUMNS)
+    table = TableFile(Path(path), COLUMNS, numbers=("hours_ago", "gpu_hours"))
     return [_row(table, *cells) for cells in table]
 
 

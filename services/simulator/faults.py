@@ -59,7 +59,9 @@ def tier_name(pool: PoolConfig, tier: Tier) -> str:
 
 
 def read_faults(path: Path | str, cluster: ClusterFile) -> FaultPlan:
-    table, faults = TableFile(Path(path), COLUMNS, OPTIONAL_COLUMNS), FaultPlan([], [])
+    numbers = "start", "repair", "count", "notice"
+    table = TableFile(Path(path), COLUMNS, OPTIONAL_COLUMNS, numbers=numbers)
+    faults = FaultPlan([], [])
     hosts = dict.fromkeys(host.name for host in cluster.hosts)
     tiers = [tier_name(pool, tier) for pool in cluster.config.pools for tier in pool.tiers]
     for name, start, repair, word, notice, count in table:

@@ -33,7 +33,7 @@ def read_history(path: Path, cluster: ClusterFile, trace: Sequence[TraceJob]) ->
 
 
 def _read_runs(path: Path, rows: dict[str, TraceJob]) -> dict[str, list[ScheduledRun]]:
-    table, runs = TableFile(path, COLUMNS), defaultdict(list)
+    table, runs = TableFile(path, COLUMNS, numbers=("start", "end")), defaultdict(list)
     for name, started, ended in table:
         name = name.strip()
         if (row := rows.get(name)) is None or not started.strip():

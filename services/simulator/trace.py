@@ -7,6 +7,8 @@ import math
 import re
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import pairwise
 from pathlib import Path
@@ -21,16 +23,24 @@ from tenure.schemas.needs import need_faults
 from tenure.schemas.options.declarations import OPTIONS
 from tenure.schemas.options.kinds import Amount, ListOf, ValueKind, WholeNumber
 from tenure.schemas.options.option import EMPTY_REQUEST
+from tenure.schemas.system.column_names import ColumnNames
 from tenure.schemas.system.table_files import TableFile
 from tenure.schemas.units import LONGEST_DURATION, SECOND, WHOLE, Millis, parts_of
-from tenure.schemas.wording import natural_key
+from tenure.schemas.wording import alike_but_for_case, natural_key
 
 OPTION_COLUMNS = {option.column: option for option in OPTIONS.values() if option.column}
 REQUIRED_COLUMNS = ("job", "submit", "budget", "user", "gpus", "duration", "min_runtime")
 OPTIONAL_COLUMNS = ("patience", "keeps_work", *OPTION_COLUMNS)
+NUMBER_COLUMNS = (
+    *("submit", "gpus", "duration", "min_runtime", "patience", "keeps_work"),
+    *(name for name, each in OPTION_COLUMNS.items() if isinstance(each.kind, Amount | WholeNumber)),
+)
 ALIASES = {"pool": "pools", "gpu_models": "gpu_model"}  # as the flag and the keyword are spelled
 MAX_SECONDS = 1e11  # This is the year 5138, so a Unix time in milliseconds is refused.
 MAX_GPUS = 1e9
+# A spreadsheet's serial dates count days, and these are the years 2000 to 2063.
+SERIAL_DATES = range(36_526 * SECOND, 59_900 * SECOND)
+LONGEST_SERIAL_SPAN = 3653 * SECOND  # ten years
 MAX_WHOLE_NUMBER = 2**53  # Another scheduler's priorities may be larger than the API takes.
 
 
@@ -89,10 +99,12 @@ class TraceJob(Frozen, frozen=True):
         )
 
 
-def read_trace(path: Path | str) -> list[TraceJob]:
+def read_trace(path: Path | str, names: ColumnNames | None = None) -> list[TraceJob]:
     """The jobs in order of submission."""
-    table = TableFile(Path(path), REQUIRED_COLUMNS, OPTIONAL_COLUMNS, ALIASES)
-    jobs, lines = [], dict[str, int]()
+    table = TableFile(
+        Path(path), REQUIRED_COLUMNS, OPTIONAL_COLUMNS, ALIASES, numbers=NUMBER_COLUMNS, names=names
+    )
+    jobs, lines, has_dates = [], dict[str, int](), set[bool]()
     known: dict[tuple[str, ...], JobRequest] = {}  # Many rows have the same options.
     for cells in table:
         if (options := tuple(cells[-len(OPTION_COLUMNS) :])) not in known:
@@ -103,6 +115,9 @@ def read_trace(path: Path | str) -> list[TraceJob]:
                 f"job {job.name[:40]!r} is also on line {lines[job.name]}. "
                 "Give each job its own name."
             )
+        has_dates.add(":" in cells[REQUIRED_COLUMNS.index("submit")])
+        if len(has_dates) > 1:
+            raise table.fault("submit has both dates and seconds. Write all in the same way.")
         jobs.append(job)
     if not jobs:
         raise BadInput(f"{path} has a header and no jobs. Add a row for each job.")
@@ -114,7 +129,31 @@ def read_trace(path: Path | str) -> list[TraceJob]:
             f"{path}, line {lines[jobs[-1].name]}: submit is over 100 years after that on "
             f"line {lines[jobs[0].name]}. Give all times in seconds from the same moment."
         )
+    _warn_of_doubts(table, jobs)
     return jobs
+
+
+def _warn_of_doubts(table: TableFile, jobs: list[TraceJob]) -> None:
+    for what, names in ("budgets", {j.budget for j in jobs}), ("users", {j.user for j in jobs}):
+        if alike := alike_but_for_case(names):
+            table.warn(f"the {what} {alike} differ only by case, and are kept apart.")
+    first, last = jobs[0].submit, jobs[-1].submit
+    is_like_days = first in SERIAL_DATES and 0 < last - first < LONGEST_SERIAL_SPAN
+    if is_like_days and any(job.submit % SECOND for job in jobs):
+        table.warn(
+            "submit is read as seconds, but looks like a spreadsheet's serial dates. If it is, "
+            "have the spreadsheet show it as 2026-03-01 14:30:00, and save the file again."
+        )
+
+
+def _read_submit(table: TableFile, cell: str) -> Millis:
+    """A date with no zone is in UTC, so that a trace gives the same result on every machine."""
+    if ":" not in cell:
+        return read_time(table, "submit", cell)
+    with suppress(ValueError):
+        time = datetime.fromisoformat(cell.strip().replace("/", "-"))
+        return round(time.replace(tzinfo=time.tzinfo or UTC).timestamp() * SECOND)
+    raise table.fault(f"submit is {cell[:40]!r}. Write seconds, or a time as 2026-03-01 14:30:00.")
 
 
 def read_time(table: TableFile, column: str, cell: str) -> Millis:
@@ -152,7 +191,7 @@ def option_cells(options: JobRequest) -> dict[str, str]:
 
 def _read_job(table: TableFile, cells: list[str], options: JobRequest) -> TraceJob:
     name, submit, budget, user, gpus, duration, min_runtime, patience, keeps = cells
-    submitted = read_time(table, "submit", submit)
+    submitted = _read_submit(table, submit)
     waits_for_ever = patience.strip().lower() in ("", "inf")
     keeps_work, save_every = _read_keeps_work(table, keeps.strip())
     return TraceJob(

@@ -8,7 +8,7 @@ import pytest
 from tenure.services.importer.importing import write_import
 from tenure.services.importer.options import ImportOptions
 from tenure.services.importer.sacct import read_sacct
-from tenure.services.importer.sacct_rows import SACCT_COMMAND
+from tenure.services.importer.sacct_text import SACCT_COMMAND
 from tenure.services.importer.usage_file import UsageRow, read_usage
 
 HEADER = re.search(r"--format (\S+)", SACCT_COMMAND)[1].split(",")

@@ -29,6 +29,10 @@ def dated(form):
     return respelled(lambda time: time.strftime(form))
 
 
+def serial(time):
+    return (time - datetime(1899, 12, 30)) / timedelta(days=1)
+
+
 def as_spreadsheet(**dialect):
     text = io.StringIO()
     csv.writer(text, **dialect).writerows(line.split("|") for line in CLEAN.splitlines())
@@ -58,6 +62,11 @@ SAME = {
     "both in a command": CLEAN.replace("|go", '|"go ||\n stop | tee'),
     "unix times": respelled(lambda time: f"{time.replace(tzinfo=CET).timestamp():.0f}"),
     "exponents": respelled(lambda time: f"{time.replace(tzinfo=CET).timestamp():.9E}"),
+    "thousands": respelled(lambda time: f"{time.replace(tzinfo=CET).timestamp():,.0f}"),
+    "serial dates": respelled(lambda time: f"{serial(time):.5f}"),
+    "serial dates with commas": respelled(lambda time: f"{serial(time):.9f}".replace(".", ",")),
+    "a total": CLEAN + "Total||||5127000000|5127000000|5127000009||gres/gpu=10|\n",
+    "a title that names columns": "Jobs by User, Account, Partition\n" + CLEAN,
     "zones": dated("%Y-%m-%dT%H:%M:%S+0100"),
     "utc": respelled(lambda time: f"{time - CET.utcoffset(None):%Y-%m-%d %H:%M:%S} UTC"),
     "year first": dated("%Y/%m/%d %H:%M"),
@@ -71,7 +80,8 @@ AMBIGUOUS = dated("%d/%m/%Y %H:%M").replace("14/03", "04/03")
 REFUSED = {
     "empty": ("", "there is no header"),
     "no header": ("".join(ROWS), "sacct --allusers"),
-    "fixed width": (CLEAN.replace("|", "   "), "sacct needs --parsable2"),
+    "spaces and empty cells": (CLEAN.replace("|", "   "), "line 2: the row has 9 words"),
+    "serial days": (respelled(lambda time: f"{serial(time):.0f}"), "with no time of day"),
     "no submit": (CLEAN.replace("Submit|", "Other|"), "line 1: the header lacks Submit"),
     "two users": (CLEAN.replace("JobName", "User"), "line 2: the two columns called user disagree"),
     "no jobs": (HEADER, "there is no job to import"),
@@ -101,6 +111,26 @@ def test_it_is_refused_with_the_cause(importer, form):
     content, message = REFUSED[form]
     assert message in importer.refusal("sacct", content)
     assert not importer.out.exists()
+
+
+def test_serial_dates_that_were_rounded_are_noted(importer):
+    [note] = importer("sacct", respelled(lambda time: f"{serial(time):.2f}"))["notes"]
+    assert "may be off by 432 seconds" in note
+
+
+def test_beside_serial_dates_a_duration_is_a_part_of_a_day(importer):
+    rows = "JobID;User;Submit;Start;Elapsed;Timelimit;NCPUS\n1 001;u;45352,5;45352,5;0,25;{};1\n"
+    importer("sacct", rows.format("6,94444E-03"))
+    assert importer.files()["trace.csv"].splitlines()[1] == "1001,0,u,u,1,21600,600,"
+    as_hours = rows.format("").replace("45352,5", "2024-03-01T12:00")
+    assert "Elapsed is '0,25'" in importer.refusal("sacct", as_hours)
+
+
+def test_ids_and_counts_may_have_marks_for_thousands(importer):
+    rows = ["JobID|User|Submit|Start|ElapsedRaw|NCPUS"]
+    rows += [f"{job}|u|1700000000|1700000000|7,200|1" for job in ("1,001", "1.002.003", "1.004")]
+    importer("sacct", "\n".join(rows))
+    assert importer.column("duration") == {"1001": "7200", "1002003": "7200"}
 
 
 def test_a_flag_settles_an_ambiguous_date(importer):

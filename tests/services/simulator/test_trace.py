@@ -1,6 +1,7 @@
 import pytest
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.system.column_names import ColumnNames, parse_column_names
 from tenure.services.simulator.trace import TraceJob, read_trace
 
 HEADER = "job,submit,budget,user,gpus,duration,min_runtime,patience\n"
@@ -37,16 +38,20 @@ SAME_AS_CLEAN = {
     "blank rows": CLEAN.replace("\n", "\n\n,,,,,,,\n  \n"),
     "unsorted": HEADER + "".join(reversed(ROWS)),
     "short rows": CLEAN.replace(",\n", "\n"),
+    "thousands": CLEAN.replace("3600", '"3,600"'),
+    "thousands by spaces": CLEAN.replace("3600", "3\u202f600"),
+    "thousands by points": CLEAN.replace(",", ";").replace(".", ",").replace("3600", "3.600"),
+    "totals": CLEAN + "Total,,,,24.25,91.125,,\n,,Grand total:,,24.25\n",
     "other spellings": CLEAN.replace(",8,90,", ",8.0,9E1,").replace("3600,", "+3600,inf"),
 }
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content):
+    def read(content, columns=None):
         path = tmp_path / "trace.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_trace(path)
+        return read_trace(path, parse_column_names(columns) if columns else ColumnNames())
 
     return read
 
@@ -84,8 +89,9 @@ def test_a_tiny_minimum_runtime_does_not_make_a_job_unallocated(read):
         (",0,a,u,1,1,1,", "job is empty"),
         ("j9,0,a,u,1,1,1,", "job 'j9' is also on line 2"),
         ("x,0,a,u,0,5,100,3600,", "the row has 9 cells and the header 8"),
-        ('x,0,a,u,1,"3,600",1,', "may mark thousands or a fraction"),
-        ('x,0,a,u,1,"1,003,600",1,', "duration is '1,003,600'"),
+        ('x,0,a,u,1,"1,03,600",1,', "duration is '1,03,600'"),
+        ("x,2026-03-01 14:30,a,u,1,1,1,", "submit has both dates and seconds"),
+        ("x,01/03/2026 14:30,a,u,1,1,1,", "or a time as 2026-03-01 14:30:00"),
         ('"x,0,a,u,1,1,1,\ny,0,a,u,1,1,1,', "Close every quote"),
     ],
 )
@@ -95,9 +101,95 @@ def test_a_bad_row_is_named_with_its_line_and_cause(read, row, message):
     assert message in str(error.value)
 
 
-def test_a_point_may_mark_thousands_in_a_file_with_decimal_commas(read):
-    with pytest.raises(BadInput, match=r"line 2: duration is 3\.600"):
-        read(HEADER.replace(",", ";") + "x;0;a;u;1;3.600;1;\ny;0,5;a;u;1;1;1;\n")
+def with_durations(*durations, delimiter=";"):
+    rows = (f'j{n}.5;0;a;u;1;"{each}";1;\n' for n, each in enumerate(durations))
+    return (HEADER.replace(",", ";") + "".join(rows)).replace(";", delimiter)
+
+
+@pytest.mark.parametrize(
+    ("durations", "seconds"),
+    [
+        (("1,125", "0.5"), [1125, 0.5]),
+        (("1,125", "0,5"), [1.125, 0.5]),
+        (("1.125", "0,5"), [1125, 0.5]),
+        (("1,125", "1,000,000"), [1125, 1e6]),
+        (("1.125", "1.000,5"), [1125, 1000.5]),
+        (("900", "1,125", "3,600"), [900, 1125, 3600]),
+        (("3.600", "900"), [3600, 900]),
+    ],
+)
+def test_other_numbers_show_whether_a_mark_is_for_thousands(read, durations, seconds):
+    assert [job.duration / 1000 for job in read(with_durations(*durations))] == seconds
+
+
+@pytest.mark.parametrize(
+    "durations", [("3,600",), ("3.600", "7.200"), ("1,125", "900"), ("1,125", "0.5", "0,5")]
+)
+def test_a_mark_is_never_guessed(read, durations):
+    with pytest.raises(BadInput, match=r"line 2: duration .* may mark thousands or a fraction"):
+        read(with_durations(*durations))
+
+
+def test_between_commas_a_point_is_a_decimal_point(read):
+    assert read(with_durations("3.600", "900", delimiter=","))[0].duration == 3600
+
+
+def test_a_job_may_be_called_total(read):
+    assert read(HEADER + "total,0,a,u,1,1,1,\n")[0].name == "total"
+
+
+def test_a_flag_names_the_columns_of_a_file_with_no_header(read):
+    assert read("May\n" + "".join(ROWS), HEADER) == read(CLEAN, HEADER) == JOBS
+    with pytest.raises(BadInput, match="line 2: gpus"):
+        read(ROWS[0] + "x,0,a,u,many,1,1,\n", HEADER)
+
+
+FOREIGN = """\
+Job ID,user,GPU count,memory,queued_at,duration,run_s
+7,u1,8,lots,2026-03-01 10:00:00,?,60
+8,u2,1,some,2026-03-01T11:00:30+01:00,?,5
+"""
+MAPPING = "job=Job ID,budget=user,gpus=gpu_count,submit=queued_at,duration=run_s,min_runtime=600"
+
+
+def test_a_flag_maps_another_labs_columns(read):
+    assert read(FOREIGN, f"{MAPPING},memory=") == [
+        TraceJob("7", 1_772_359_200_000, "u1", "u1", 8, 60_000, 600_000),
+        TraceJob("8", 1_772_359_230_000, "u2", "u2", 1, 5000, 600_000),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        (None, "map them: --columns job=YOURS"),
+        (MAPPING.replace("gpus=gpu_count,", ""), "lacks gpus.*add --columns gpus=YOURS"),
+        (MAPPING.replace("gpu_count", "cards"), "names 'cards', but the header has job_id, user"),
+        ("gpu_count=gpus", "'gpu_count' is not a column that is read"),
+        ("job,gpus=gpu_count", "does not name columns"),
+        ("job=a,job=b", "does not name columns"),
+        (HEADER.strip() + ",x" * 9, "no line near the top has that many cells"),
+    ],
+)
+def test_columns_that_do_not_fit_are_refused(read, columns, message):
+    with pytest.raises(BadInput, match=message):
+        read(FOREIGN, columns)
+
+
+@pytest.mark.parametrize(
+    ("content", "warning"),
+    [
+        (CLEAN + "x,8,a,u,1,1,36", "may be cut short inside '36'"),
+        (CLEAN + "x,8,A,u,1,1,1,\n", "the budgets 'A' and 'a' differ only by case"),
+        (CLEAN + "Total,,,,24.25,,,\n", "line 5 is left out, as a row of totals"),
+        (HEADER + "x,45352.5,a,u,1,1,1,\ny,45360.25,a,u,1,1,1,\n", "serial dates"),
+    ],
+)
+def test_what_may_be_a_mistake_is_warned_of(read, caplog, content, warning):
+    read(CLEAN.rstrip())
+    assert not caplog.text
+    read(content)
+    assert warning in caplog.text
 
 
 def test_lines_are_counted_through_titles_and_names_that_span_lines(read):

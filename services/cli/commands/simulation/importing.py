@@ -7,22 +7,24 @@ from functools import partial
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.system.column_names import ColumnNames
 from tenure.schemas.units import Millis, parse_duration
 from tenure.schemas.wording import plural
 from tenure.services.audit.past import parse_time
 from tenure.services.cli.commands.arguments import add_json, duration
 from tenure.services.cli.commands.journal.source import open_chain
 from tenure.services.cli.commands.runtime_flags import add_storage_flags
+from tenure.services.cli.commands.simulation.inputs import add_columns
 from tenure.services.cli.output.phrases import format_elapsed, format_time
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import print_line, print_result
 from tenure.services.importer import journal, sacct, swf
 from tenure.services.importer.importing import FILES, ImportSummary, write_import
 from tenure.services.importer.options import ImportOptions
-from tenure.services.importer.sacct_rows import HOW_TO_DUMP
+from tenure.services.importer.sacct_text import HOW_TO_DUMP
 
 SOURCES = {
-    "sacct": ("Slurm's accounting, from sacct --parsable2", sacct.BUDGET_FIELDS),
+    "sacct": ("Slurm's accounting, as sacct prints it", sacct.BUDGET_FIELDS),
     "swf": ("a log in the Standard Workload Format", swf.BUDGET_FIELDS),
     "journal": ("Tenure's own journal, live or in an archive", journal.BUDGET_FIELDS),
 }
@@ -30,7 +32,7 @@ SOURCES = {
 
 def configure_import(parser: ArgumentParser) -> None:
     parser.epilog, parser.formatter_class = f"On Slurm? {HOW_TO_DUMP}", RawDescriptionHelpFormatter
-    parser.set_defaults(partition=None, eligible=False, dates=None)
+    parser.set_defaults(partition=None, eligible=False, dates=None, columns=ColumnNames())
     sources = parser.add_subparsers(metavar="SOURCE", dest="source", required=True)
     parsers = {}
     for name, (what, budget_fields) in SOURCES.items():
@@ -65,6 +67,7 @@ def _add_sacct_flags(parser: ArgumentParser) -> None:
     add("--eligible", action="store_true", help="count waits from when jobs became eligible")
     meaning = "whether 01/02/2026 has its day or month first, if no other date shows that"
     add("--dates", choices=("dmy", "mdy"), help=meaning)
+    add_columns(parser, "JobID=id,Account=project")
 
 
 def run_import(args: Namespace) -> None:
@@ -89,6 +92,7 @@ def _options(args: Namespace) -> ImportOptions:
         partitions=tuple(map(str.strip, args.partition.split(","))) if args.partition else (),
         eligible=args.eligible,
         dates=args.dates,
+        columns=args.columns,
     )
 
 

@@ -11,8 +11,9 @@ from tenure.projections.accounting.flow_balance import Stability
 from tenure.schemas.config.reading import ClusterFile, read_cluster_file
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
+from tenure.schemas.system.column_names import ColumnNames, parse_column_names
 from tenure.schemas.units import parse_duration
-from tenure.services.cli.commands.arguments import duration
+from tenure.services.cli.commands.arguments import argument_type, duration
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note
 from tenure.services.simulator import history, workload
@@ -28,7 +29,18 @@ from tenure.services.simulator.trial import Conditions
 MAX_SIGMA = 10
 
 
+def add_columns(parser: ArgumentParser, example: str) -> None:
+    parser.add_argument(
+        "--columns",
+        metavar="NAMES",
+        type=argument_type(parse_column_names),
+        default=ColumnNames(),
+        help=f"all of them in order, if the file has no header; or its own names: {example}",
+    )
+
+
 def add_conditions(parser: ArgumentParser) -> None:
+    add_columns(parser, "job=id,gpus=gpu_num")
     add = parser.add_argument_group("conditions").add_argument
     for flag, meaning in (
         ("--stop-delay", "how long a preempted run takes to stop, in place of its grace"),
@@ -70,7 +82,7 @@ def read_cluster(path: Path) -> ClusterFile:
 
 
 def read_conditions(args: Namespace, cluster: ClusterFile) -> Conditions:
-    trace = read_trace(args.trace)
+    trace = read_trace(args.trace, args.columns)
     if args.budgeted_only and not any(row.min_runtime for row in trace):
         raise BadInput(f"every job of {args.trace} is unallocated. Leave out --budgeted-only.")
     faults = read_faults(args.faults, cluster) if args.faults else FaultPlan([], [])
