@@ -18,6 +18,7 @@ from tenure.schemas.wording import did_you_mean, first_few
 SPREADSHEET_DELIMITERS = (",", ";", "\t")
 MAX_TITLE_LINES = 100
 NAMES_LISTED = 30
+CODE_FENCE = "```"  # It follows a table that was copied from a chat.
 
 _WORD = re.compile(r"[^\W_]+")
 _NUMBER = re.compile(r"[0-9]+(?:\.[0-9]+)?")
@@ -60,7 +61,8 @@ class TableRows:
         for cells in self._split_rows():
             # With no quoting, a few empty cells may be the end of a row that has a line break.
             may_end_a_row = not self._is_quoted and 1 < len(cells) < len(self.header)
-            if ("".join(cells).strip() or may_end_a_row) and not self._repeats_header(cells):
+            is_filled = "".join(cells).strip() not in ("", CODE_FENCE)
+            if (is_filled or may_end_a_row) and not self._repeats_header(cells):
                 yield cells
 
     def fault(self, message: str) -> BadInput:

@@ -3,6 +3,7 @@
     sacct.py, swf.py or journal.py -> history.py -> proposal.py -> importing.py
     read one source                   the runs      the cluster    writes the files
 
-`sacct_text.py`, `sacct_rows.py` and `dates.py` parse a Slurm dump, and `sacct_names.py` says what
-is doubtful about its users and accounts. `usage_file.py` is the format of usage.csv.
+A Slurm dump is split by `sacct_text.py` and `sacct_rows.py`, and its cells are read by `dates.py`
+and `sacct_cells.py`. `sacct_names.py` says what is doubtful about its users and accounts.
+`usage_file.py` is the format of usage.csv.
 """

@@ -3,17 +3,14 @@
 import math
 import re
 from collections import Counter
-from functools import lru_cache
 from itertools import accumulate
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.limits import MAX_GPUS_PER_HOST
-from tenure.schemas.system.table_numbers import plain_number
-from tenure.schemas.units import DAY, HOUR, MINUTE, NEVER, SECOND, Millis
+from tenure.schemas.units import DAY, MINUTE, NEVER, SECOND, Millis
 from tenure.schemas.wording import plural
 from tenure.services.importer.dates import AmbiguousDate, DateReader
 from tenure.services.importer.history import (
@@ -27,7 +24,8 @@ from tenure.services.importer.history import (
     clean_path,
 )
 from tenure.services.importer.options import ImportOptions
-from tenure.services.importer.sacct_names import CUT, notes_on_names
+from tenure.services.importer.sacct_cells import CUT, cut_short, job_id, parse_duration, resources
+from tenure.services.importer.sacct_names import notes_on_names
 from tenure.services.importer.sacct_rows import SacctDump, SacctRow
 from tenure.services.importer.sacct_text import HOW_TO_DUMP, SacctText
 
@@ -38,9 +36,6 @@ NEEDED_COLUMNS = (  # A dump must have one column from each line.
     ("Start",),
     ("End", "Elapsed", "ElapsedRaw"),
     ("AllocTRES", "ReqTRES", "AllocGRES", "ReqGRES", "AllocCPUS", "NCPUS", "ReqCPUS"),
-)
-NO_DURATION = frozenset(
-    ("", "unlimited", "partition_limit", "partition+", "invalid", "unknown", "none")
 )
 EXACT_DECIMALS = 5  # With this many, a serial date is right to the second.
 # The proposed host is big enough for this much of the work, so one odd host does not size them all.
@@ -53,19 +48,7 @@ OTHER_PARTITION = "ran in another partition"
 
 # An array's waiting tasks share one row. Their list may be long, or cut short with dots.
 _JOB_NAME = re.compile(r"\w[\w+:-]{0,200}(?:\[[0-9,:%.+-]*\]?)?")
-_DURATION = re.compile(r"(?:(?:([0-9]{1,4})-)?([0-9]{1,5}):)?([0-9]{1,2}):([0-9]{2})(?:\.[0-9]+)?")
 _PART_OF_A_DAY = re.compile(r"0(?:[.,][0-9]+)?|[1-9](?:[.,][0-9]+)?[eE]-0?[1-9]")
-_GROUPED_ID = re.compile(r"[0-9]{1,3}(?:(?:[^\w.+][0-9]{3})+|(?:\.[0-9]{3}){2,})")
-_COUNT = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,2})?)(k?)")
-_GRES = re.compile(r"(?:gres[:/])?gpu(?::[^:(]*[a-z][^:(]*)?(?:[:=]([0-9]{1,6}))?(?:\(.*)?")
-
-
-class _Resources(NamedTuple):
-    """Totals over a job's hosts. Each is 0 if the row does not say."""
-
-    gpus: int
-    cpus: int
-    hosts: int
 
 
 def read_sacct(path: Path, options: ImportOptions) -> ImportedHistory:
@@ -182,7 +165,7 @@ class _SacctReader:
         return replace(run, end=run.start + work, work=work)
 
     def _reason_to_skip(self, row: SacctRow) -> str | None:
-        job = _job_id(row)
+        job = job_id(row)
         if "." in job.partition("[")[0]:
             return STEP
         if not _JOB_NAME.fullmatch(job):
@@ -201,11 +184,11 @@ class _SacctReader:
         if not work and end != NEVER:
             return NO_WORK
         self.history.end = max(self.history.end, start + work if end == NEVER else end)
-        gpus, cpus, hosts = _resources(row)
+        gpus, cpus, hosts = resources(row)
         if not gpus and not cpus:
             return NO_GPU
-        if (job := _job_id(row)).endswith(CUT):  # Several jobs may look like one.
-            raise _cut_short("JobID", job)
+        if (job := job_id(row)).endswith(CUT):  # Several jobs may look like one.
+            raise cut_short("JobID", job)
         time_limit = self._duration("Timelimit", row.timelimit, row.timelimitraw, MINUTE)
         run = PastRun(
             job=job,
@@ -242,74 +225,4 @@ class _SacctReader:
         """A spreadsheet that saves serial dates also saves `06:00:00` as 0.25."""
         if self._dates.serial_decimals is not None and not raw and _PART_OF_A_DAY.fullmatch(cell):
             return round(float(cell.replace(",", ".")) * DAY / SECOND) * SECOND
-        return _parse_duration(column, cell, raw, raw_unit)
-
-
-def _job_id(row: SacctRow) -> str:
-    """Without a spreadsheet's marks for thousands. `12.345` stays, since it is a step's id."""
-    job = row.jobid or row.jobidraw
-    return plain_number(job, ".") if _GROUPED_ID.fullmatch(job) else job
-
-
-def _cut_short(column: str, cell: str) -> UnreadableRow:
-    return UnreadableRow(
-        f"{column} is {cell[-40:]!r}, which sacct cut short to fit its column. Give sacct "
-        f"--parsable2, or a width such as {column}%200"
-    )
-
-
-def _resources(row: SacctRow) -> _Resources:
-    cpus, hosts = row.alloccpus or row.ncpus or row.reqcpus, row.allocnodes or row.nnodes
-    return _parse_resources(row.alloctres or row.reqtres, row.allocgres, row.reqgres, cpus, hosts)
-
-
-@lru_cache(maxsize=1 << 16)
-def _parse_duration(column: str, cell: str, raw: str, raw_unit: Millis) -> Millis | None:
-    """Read `[days-]hours:minutes:seconds`, or the number in a column such as ElapsedRaw."""
-    if raw.lower() not in NO_DURATION:
-        return _count(f"{column}Raw", raw.lower()) * raw_unit
-    if cell.lower() in NO_DURATION:
-        return None
-    if not (parts := _DURATION.fullmatch(cell)):
-        raise UnreadableRow(
-            f"{column} is {cell[:40]!r}, which is not a duration such as 1-02:30:00"
-        )
-    units = (DAY, HOUR, MINUTE, SECOND)
-    return sum(int(part or 0) * unit for part, unit in zip(parts.groups(), units, strict=True))
-
-
-@lru_cache(maxsize=1 << 12)
-def _parse_resources(tres: str, all_gres: str, host_gres: str, cpus: str, hosts: str) -> _Resources:
-    """Slurm before 20.11 may have the GPUs only in its GRES columns, for the job or for a host."""
-    if tres.endswith(CUT):  # Its last item is lost, and whatever followed that.
-        if "gres/gpu=" not in (whole := tres.rpartition(",")[0]):
-            raise _cut_short("AllocTRES", tres)
-        tres = whole
-    pairs = (each.strip().partition("=") for each in tres.lower().split(",") if each)
-    amounts = {name: amount for name, _, amount in pairs}
-    host_count = _count("the count of nodes", amounts.get("node", hosts.lower()))
-    return _Resources(
-        _tres_gpus(amounts) or _gres_gpus(all_gres) or _gres_gpus(host_gres) * (host_count or 1),
-        _count("the count of CPUs", amounts.get("cpu", cpus.lower())),
-        host_count,
-    )
-
-
-def _tres_gpus(amounts: dict[str, str]) -> int:
-    """`gres/gpu` is the total. Without it, the models such as `gres/gpu:h100` add up to that."""
-    typed = [name for name in amounts if name.startswith("gres/gpu:")]
-    names = ["gres/gpu"] if "gres/gpu" in amounts else typed
-    return sum(_count(name[:40], amounts[name]) for name in names)
-
-
-def _gres_gpus(gres: str) -> int:
-    if gres.endswith(CUT):
-        raise _cut_short("AllocGRES", gres)
-    matches = (_GRES.fullmatch(each) for each in gres.lower().split(","))
-    return sum(int(match[1] or 1) for match in matches if match)
-
-
-def _count(what: str, text: str) -> int:
-    if not (count := _COUNT.fullmatch(plain_number(text, ".") or "0")):
-        raise UnreadableRow(f"{what} is {text[:40]!r}, which is not a whole number")
-    return round(float(count[1]) * (1024 if count[2] else 1))
+        return parse_duration(column, cell, raw, raw_unit)

@@ -4,8 +4,8 @@ from collections.abc import Container, Iterator, Sequence
 
 from tenure.schemas.wording import alike_but_for_case, first_few
 from tenure.services.importer.history import UNKNOWN_NAME, PastRun
+from tenure.services.importer.sacct_cells import CUT
 
-CUT = "+"  # sacct ends a cell with this if it is too wide for its column.
 NAMES_LISTED = 3
 
 

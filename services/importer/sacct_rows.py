@@ -103,7 +103,7 @@ class SacctDump:
         return not (_JOB_ID.fullmatch(row.jobid or row.jobidraw) and row.submit)
 
     def is_terminal_text(self, cells: list[str]) -> bool:
-        return is_terminal_text(self.table.delimiter.join(cells))
+        return is_terminal_text(self.table.delimiter.join(filter(None, cells)))
 
     def parse(self, cells: list[str]) -> SacctRow:
         if self._is_aligned and len(cells) != self._width:

@@ -42,7 +42,7 @@ class SacctText(TableRows):
         was_continued, self._is_continued = self._is_continued, line.rstrip().endswith("\\")
         if was_continued or is_terminal_text(line):
             return ()
-        aligned = [SPACES] if "  " in line else []
+        aligned = [SPACES] if re.search("[ \xa0]{2}", line) else []
         if self._given_header:
             return ("|", "\t", ";", *aligned, ",")
         # `sacct --delimiter` takes any text.
@@ -68,8 +68,9 @@ class SacctText(TableRows):
 
     def _aligned_rows(self) -> Iterator[list[str]]:
         ends: list[int] = []
-        for line in map(str.rstrip, self._lines):
+        for text in self._lines:
             self.line += 1
+            line = text.rstrip().replace("\xa0", " ")  # A web page keeps columns apart with those.
             if _DASHES.fullmatch(line) and len(line.split()) == len(self.header):
                 ends = [dashes.end() for dashes in re.finditer("-+", line)]
             elif line:

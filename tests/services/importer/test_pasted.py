@@ -41,6 +41,7 @@ SAME = {
     "a variable": f"export SACCT_FORMAT={COLUMNS}\nsacct: error: slow reply\n{CLEAN}",
     "fixed widths": aligned(CLEAN),
     "fixed widths with a prompt": pasted("bash-5.1#", aligned(CLEAN)),
+    "fixed widths from a web page": aligned(CLEAN).replace(" ", "\xa0"),
     "fixed widths twice": aligned(CLEAN) + aligned(CLEAN),
     "fixed widths, trimmed": aligned(CLEAN).replace(" \n", "\r\n"),
     "fixed widths with no dashes": "".join([NO_SPACES[0], *NO_SPACES[2:]]),

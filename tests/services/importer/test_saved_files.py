@@ -128,9 +128,14 @@ def test_beside_serial_dates_a_duration_is_a_part_of_a_day(importer):
 
 def test_ids_and_counts_may_have_marks_for_thousands(importer):
     rows = ["JobID|User|Submit|Start|ElapsedRaw|NCPUS"]
-    rows += [f"{job}|u|1700000000|1700000000|7,200|1" for job in ("1,001", "1.002.003", "1.004")]
+    cells = ("1,001|u", "7,200"), ("1.002|u", "7.200"), ("1 003|u", "7.200E+03"), ("1.104|", "9")
+    rows += [f"{job}|1700000000|1700000000|{elapsed}|1" for job, elapsed in cells]
     importer("sacct", "\n".join(rows))
-    assert importer.column("duration") == {"1001": "7200", "1002003": "7200"}
+    assert importer.column("duration") == {"1001": "7200", "1002": "7200", "1003": "7200"}
+    for doubtful in "7.000", "7.2e+03":
+        assert f"is '{doubtful}'" in importer.refusal(
+            "sacct", rows[0] + f"\n{rows[1]}".replace("7,200", doubtful)
+        )
 
 
 def test_a_flag_settles_an_ambiguous_date(importer):

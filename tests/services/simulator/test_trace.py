@@ -35,6 +35,7 @@ SAME_AS_CLEAN = {
     "reordered": each_line(reversed),
     "extra columns": each_line(lambda cells: ["note", *cells, ""]),
     "titles": 'sep=,\nJobs of May, "by user\n\n' + CLEAN,
+    "a fence of code": f"```csv\n{CLEAN}```",
     "blank rows": CLEAN.replace("\n", "\n\n,,,,,,,\n  \n"),
     "unsorted": HEADER + "".join(reversed(ROWS)),
     "short rows": CLEAN.replace(",\n", "\n"),
