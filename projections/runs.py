@@ -23,9 +23,9 @@ from tenure.schemas.decisions import (
     Refuse,
     Stop,
 )
-from tenure.schemas.events import HostSilent, RunExited
+from tenure.schemas.events import Event, HostSilent, RunExited
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.jobs import Member, Outcome
+from tenure.schemas.jobs import Ending, HostExit, Member, Outcome
 from tenure.schemas.steps import Step
 from tenure.schemas.units import Millis
 
@@ -43,6 +43,7 @@ class RunSummary(Frozen, frozen=True):
     work_lost: Millis = 0
     suspended: bool = False
     restored: bool = False  # Until it has ended, this says only that it was given an image.
+    exits: tuple[HostExit, ...] = ()  # in the order in which the hosts reported them
 
 
 class OpenRuns:
@@ -53,6 +54,7 @@ class OpenRuns:
             id: RunSummary(
                 *(id, run.number, run.members, run.start, run.protected_until, run.notice),
                 restored=run.image is not None,
+                exits=tuple(map(_exit_in, run.left.values())),
             )
             for id, job in cluster.live.items()
             if (run := job.run)
@@ -61,7 +63,7 @@ class OpenRuns:
     def fold(self, step: Step) -> list[RunSummary]:
         """The new summary of each run that the step starts, extends, tells to stop, or ends."""
         changed, now = [], step.time
-        for decision in step.decisions():
+        for event, decision in _decisions_with_events(step):
             match decision:
                 case Place(job, run, members, min_runtime, image=image):
                     until = now + min_runtime
@@ -75,12 +77,33 @@ class OpenRuns:
                     summary = self.by_job[job]
                     if summary.notice is None:
                         self.by_job[job] = summary = replace(summary, notice=now)
+                case Leave(job):
+                    summary = self.by_job[job]
+                    self.by_job[job] = replace(summary, exits=(*summary.exits, _exit_in(decision)))
+                    continue
                 case EndRun(job):
-                    summary = _ended(self.by_job.pop(job), decision, now)
+                    summary = _ended(_with_last_exit(self.by_job.pop(job), event), decision, now)
                 case _:
                     continue
             changed.append(summary)
         return changed
+
+
+def _decisions_with_events(step: Step) -> Iterator[tuple[Event | None, Decision]]:
+    yield from ((intake.event, each) for intake in step.intakes for each in intake.answer)
+    yield from ((None, each) for each in step.cycle)
+
+
+def _exit_in(report: Leave | RunExited) -> HostExit:
+    return HostExit(report.host, report.ending, report.exit_code)
+
+
+def _with_last_exit(run: RunSummary, event: Event | None) -> RunSummary:
+    """The last host to go has no `Leave`. Either the event is its exit, or it was lost."""
+    gone = {each.host for each in run.exits}
+    reported = [_exit_in(event)] if isinstance(event, RunExited) and event.job == run.job else []
+    lost = [HostExit(each.host, Ending.VANISHED) for each in run.members if each.host not in gone]
+    return replace(run, exits=(*run.exits, *(reported or lost)))
 
 
 def _ended(run: RunSummary, end: EndRun, now: Millis) -> RunSummary:

@@ -201,6 +201,14 @@ class Ending(StrEnum):
     WARNED = "warned"  # by itself, but after the warning that its time limit is near
 
 
+class HostExit(Frozen, frozen=True):
+    """How one host's part of a run ended."""
+
+    host: str
+    ending: Ending
+    exit_code: int | None = None
+
+
 class Why(Frozen, frozen=True):
     """The main reason for a job's state. `sooner` lists changes that would start it earlier."""
 

@@ -83,13 +83,13 @@ def ended_job_from(row: Any, first_task: JobRequest | None) -> Job:
 
 def run_row(run: RunSummary) -> Values:
     outcome = run.outcome and run.outcome.value
-    return asdict(run) | {"members": json_text(run.members), "outcome": outcome}
+    as_text = {"members": json_text(run.members), "exits": json_text(run.exits)}
+    return asdict(run) | as_text | {"outcome": outcome}
 
 
 def run_from(row: Any) -> RunSummary:
-    return msgspec.convert(
-        values_of(row) | {"members": msgspec.json.decode(row.members)}, RunSummary
-    )
+    decoded = {"members": msgspec.json.decode(row.members), "exits": msgspec.json.decode(row.exits)}
+    return msgspec.convert(values_of(row) | decoded, RunSummary)
 
 
 def decision_row(published: Published) -> Values:

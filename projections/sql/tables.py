@@ -69,13 +69,13 @@ jobs = Table(
     Index("jobs_by_end", "ended"),
 )
 
-# `members` is JSON: each host with its GPUs, in order of rank.
+# `members` is JSON: each host with its GPUs, in order of rank. So is `exits`, a list of `HostExit`.
 runs = Table(
     "runs",
     metadata,
     _key("job"),
     _key("run"),
-    *_required(AnyText, "members"),
+    *_required(AnyText, "members", "exits"),
     *_required(BigInteger, "start", "protected_until", "work_lost"),
     *_required(Boolean, "suspended", "restored"),
     *_optional(BigInteger, "notice", "end", "exit_code"),
@@ -203,7 +203,9 @@ environments = Table(
 
 # `number` counts a job's chunks as they arrive. Each holds bytes from `start` up to `end`.
 # `stderr` is JSON: the ranges of those that went to standard error. `cut` says why output is
-# missing after them. With `is_last`, that host sends no more of that run.
+# missing after them. With `is_last`, that host sends no more of that run, and `ended` is when
+# its process exited. `times` is JSON: pairs of an offset and the time at which the bytes from there
+# on were written. Each pair is stored as its difference from the one before.
 output = Table(
     "output",
     metadata,
@@ -212,7 +214,8 @@ output = Table(
     *_required(BigInteger, "run", "start", "end"),
     *_required(AnyText, "host"),
     *_required(LargeBinary, "data"),
-    *_optional(AnyText, "stderr", "cut"),
+    *_optional(AnyText, "stderr", "cut", "times"),
+    *_optional(BigInteger, "ended"),
     *_optional(Boolean, "is_last"),
     Index("output_by_host", "job", "run", "host", "end"),
 )

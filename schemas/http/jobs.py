@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.http.job_options import NeedsView, OptionsView
-from tenure.schemas.jobs import After, JobState, Outcome
+from tenure.schemas.jobs import After, Ending, HostExit, JobState, Outcome
 
 MAX_BATCH_JOBS = 1000
 MAX_PAGE_JOBS = 10_000
@@ -82,7 +82,8 @@ class RunView(Frozen, frozen=True):
 
     It had `gpu_part` of each GPU, and at least `cpus` and `memory_mib` on each host. `work_lost` is
     the running time that its end threw away, with that of the dump that it was given. It was
-    `suspended` if it ended in a dump, and `restored` if it went on from one, or is to.
+    `suspended` if it ended in a dump, and `restored` if it went on from one, or is to. `exits` has
+    each host on which it has ended.
     """
 
     run: int
@@ -99,6 +100,7 @@ class RunView(Frozen, frozen=True):
     work_lost: float = 0
     suspended: bool = False
     restored: bool = False
+    exits: tuple[HostExit, ...] = ()
 
 
 class JobView(JobSummary, frozen=True, kw_only=True):
@@ -113,6 +115,28 @@ class JobView(JobSummary, frozen=True, kw_only=True):
     command: tuple[str, ...] | None
     folder: str | None
     lease: bool
+
+
+class HostFailure(Frozen, frozen=True):
+    """One host's part of a failed run. `ended` is by the host's clock.
+
+    `last_lines` is empty for those who may not read the job's output.
+    """
+
+    host: str
+    ending: Ending
+    exit_code: int | None
+    ended: float | None
+    failed_first: bool
+    last_lines: tuple[str, ...]
+
+
+class Failure(Frozen, frozen=True):
+    """A failed run, with the hosts that failed first at the front. `job` is like `12` or `12_3`."""
+
+    job: str
+    run: int
+    hosts: tuple[HostFailure, ...]
 
 
 class Changed(Frozen, frozen=True):

@@ -7,6 +7,8 @@ from tenure.schemas.frozen import Frozen
 
 MAX_CHUNK_BYTES = 1024 * 1024  # of output in one request
 MAX_STDERR_RANGES = 1000  # in one upload
+MAX_TIMES = 10_000  # in one upload
+MAX_TAIL_LINES = 1_000_000
 PATH_FIELD = re.compile(r"%([0-9]{0,2})(.)")  # in `--output` and `--errors`
 
 
@@ -20,6 +22,9 @@ class OutputUpload(Frozen, frozen=True):
 
     `stderr` lists, in order, the ranges of offsets that went to standard error. `cut` says why
     output is missing after these bytes. With `is_last`, the host sends no more of this run.
+
+    `times` lists, in order, offsets with the time at which the bytes from there on were written.
+    The last upload says when the process `ended`. Both are milliseconds by the host's clock.
     """
 
     run: int
@@ -29,6 +34,8 @@ class OutputUpload(Frozen, frozen=True):
     stderr: tuple[tuple[int, int], ...] = ()
     cut: str | None = None
     is_last: bool = False
+    times: tuple[tuple[int, int], ...] = ()
+    ended: int | None = None
 
 
 class OutputGap(Frozen, frozen=True):
@@ -44,7 +51,8 @@ class OutputChunk(Frozen, frozen=True):
     """Bytes that one host's part of a run wrote, from `offset` on. JSON holds them in base64.
 
     `offset` counts the bytes of both streams. In the output of a whole array, `task` is the index
-    of the one that wrote them.
+    of the one that wrote them. `time` is when they were written, by the host's clock. It is given
+    only if it was asked for, and output from release 0.1.0 has none.
     """
 
     run: int
@@ -53,6 +61,7 @@ class OutputChunk(Frozen, frozen=True):
     data: bytes
     task: int | None = None
     stream: Stream = Stream.STDOUT
+    time: float | None = None
 
 
 class OutputPage(Frozen, frozen=True):

@@ -17,7 +17,7 @@ from tenure.services.api.errors import problem_response
 from tenure.services.api.exec import relay, shells
 from tenure.services.api.hosts import agents
 from tenure.services.api.hosts import routes as hosts
-from tenure.services.api.jobs import controls, listing, output, submissions
+from tenure.services.api.jobs import controls, failures, listing, output, submissions
 from tenure.services.api.monitoring import journal, reports
 from tenure.services.api.monitoring import routes as monitoring
 from tenure.services.api.pages import public
@@ -28,7 +28,7 @@ from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
 # Every route that these modules define is served under /v1.
 _MODULES_BY_TAG = {
-    "jobs": (submissions, listing, controls, output),
+    "jobs": (submissions, listing, controls, output, failures),
     "budgets": (budgets,),
     "hosts": (hosts,),
     "agents": (agents,),

@@ -1,7 +1,9 @@
 """Jobs' output. Each run has a byte stream for each host, stored as a row for each upload."""
 
+from bisect import bisect
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
+from itertools import accumulate, chain, pairwise
 from typing import Any, NamedTuple
 
 import msgspec
@@ -17,14 +19,15 @@ from tenure.projections.sql.store.output_space import (
 from tenure.projections.sql.tables import output
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputUpload, Stream
+from tenure.schemas.units import seconds
 
 PAGE_ROWS = 1000
 PAGE_BYTES = 2 * 1024 * 1024  # A page includes the row that crosses this limit.
-RANGE_WEIGHT = 10  # A range of standard error adds two chunks, so it counts this many times over.
+EDGE_WEIGHT = 10  # Each change of stream or time adds a chunk, so it counts this many times over.
 NEVER_ARRIVED = "the store lacks a part that the host had sent, as after a restore"
 
 _OF_JOB = output.c.job == bindparam("job")
-_COUNT = select(func.coalesce(func.max(output.c.number), 0)).where(_OF_JOB)
+ROW_COUNT = select(func.coalesce(func.max(output.c.number), 0)).where(_OF_JOB)
 _LAST_OF_PART = (
     select(output.c.end, output.c.cut, output.c.is_last)
     .where(_OF_JOB, output.c.run == bindparam("run"), output.c.host == bindparam("host"))
@@ -32,9 +35,8 @@ _LAST_OF_PART = (
     .limit(1)
 )
 
-_size = (
-    output.c.end - output.c.start + RANGE_WEIGHT * func.coalesce(func.length(output.c.stderr), 0)
-)
+_edges = sum(func.coalesce(func.length(each), 0) for each in (output.c.stderr, output.c.times))
+_size = output.c.end - output.c.start + EDGE_WEIGHT * _edges
 _rows = (
     select(output.c.number, _size.label("size"))
     .where(_OF_JOB, output.c.number > bindparam("after"))
@@ -89,18 +91,18 @@ class Output:
                 return
             last = (await transaction.execute(_LAST_OF_PART, part)).first()
             if rows := list(_new_rows(upload, last, self.space.refusal(user, config))):
-                size = sum(ROW_BYTES + len(row["data"]) + len(row["stderr"] or "") for row in rows)
+                size = sum(map(_cost, rows))
                 self.space.count(user, size)
-                count = (await transaction.execute(_COUNT, part)).scalar_one()
+                count = (await transaction.execute(ROW_COUNT, part)).scalar_one()
                 numbered = [part | row | {"number": n} for n, row in enumerate(rows, count + 1)]
                 await transaction.execute(insert(output), numbered)
                 await add_to_size(transaction, job, size)
 
-    async def page(self, job: int, after: int) -> StoredPage:
+    async def page(self, job: int, after: int, times: bool = False) -> StoredPage:
         """The job's output after its first `after` rows."""
         rows = await self._database.read(_PAGE, job=job, after=after)
         return StoredPage(
-            [chunk for row in rows for chunk in _chunks(row)],
+            [chunk for row in rows for chunk in chunks_in(row, times)],
             [OutputGap(row.run or None, row.host or None, row.cut) for row in rows if row.cut],
             rows[-1].number if rows else after,
             len(rows) >= PAGE_ROWS or sum(row.size for row in rows) >= PAGE_BYTES,
@@ -133,18 +135,40 @@ def _new_rows(
     if data or cut or upload.is_last:
         ranges = [(max(begin, start), end) for begin, end in upload.stderr if data and end > start]
         stderr = msgspec.json.encode(ranges).decode() if ranges else None
-        yield _row(start, data, cut) | {"stderr": stderr, "is_last": upload.is_last}
+        times = _pack_times(upload.times if data else ())
+        details = {"stderr": stderr, "times": times, "is_last": upload.is_last}
+        yield _row(start, data, cut) | details | {"ended": upload.ended}
 
 
 def _row(start: int, data: bytes = b"", cut: str | None = None) -> dict[str, Any]:
-    end = start + len(data)
-    return {"start": start, "end": end, "data": data, "stderr": None, "cut": cut, "is_last": False}
+    row = {"start": start, "end": start + len(data), "data": data, "cut": cut, "is_last": False}
+    return row | dict.fromkeys(("stderr", "times", "ended"))
 
 
-def _chunks(row: Row[Any]) -> Iterator[OutputChunk]:
-    begin = row.start
-    for first, last in [*msgspec.json.decode(row.stderr or "[]"), (row.end, row.end)]:
-        for stream, start, end in ((Stream.STDOUT, begin, first), (Stream.STDERR, first, last)):
-            if data := row.data[start - row.start : end - row.start]:
-                yield OutputChunk(row.run, row.host, start, data, stream=stream)
-        begin = last
+def _cost(row: dict[str, Any]) -> int:
+    return ROW_BYTES + sum(len(row[column] or "") for column in ("data", "stderr", "times"))
+
+
+def _pack_times(times: Sequence[tuple[int, int]]) -> str | None:
+    """Differences are short, which matters when a job writes one line at a time."""
+    steps = [(b[0] - a[0], b[1] - a[1]) for a, b in pairwise([(0, 0), *times])]
+    return msgspec.json.encode(steps).decode() if steps else None
+
+
+def _unpack_times(packed: str | None) -> tuple[list[int], list[int]]:
+    """The offsets, and the time of each."""
+    steps = msgspec.json.decode(packed or "[]")
+    return list(accumulate(step[0] for step in steps)), list(accumulate(step[1] for step in steps))
+
+
+def chunks_in(row: Row[Any], with_times: bool, start: int = 0) -> Iterator[OutputChunk]:
+    """The row's bytes from the offset `start` on, split wherever the stream or the time changes."""
+    stream_edges = list(chain.from_iterable(msgspec.json.decode(row.stderr or "[]")))
+    time_edges, times = _unpack_times(row.times if with_times else None)
+    start = max(start, row.start)
+    edges = {edge for edge in (start, *stream_edges, *time_edges, row.end) if edge >= start}
+    for begin, end in pairwise(sorted(edges)):
+        stream = Stream.STDERR if bisect(stream_edges, begin) % 2 else Stream.STDOUT
+        time = seconds(times[place - 1]) if (place := bisect(time_edges, begin)) else None
+        data = row.data[begin - row.start : end - row.start]
+        yield OutputChunk(row.run, row.host, begin, data, stream=stream, time=time)

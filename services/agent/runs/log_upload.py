@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
+from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, MAX_TIMES, OutputUpload
 from tenure.schemas.jobs import Ending
 from tenure.schemas.system.retry import backoff, retry
 from tenure.services.agent.blocking_call import IoThreads, wait_for_event
@@ -99,27 +99,33 @@ class LogUploader:
         upload, size = self._from_frames(chunk, has_ended)
         if has_ended and not size:
             upload = replace(upload, cut=self._why_end_is_missing(), is_last=True)
+        if upload.is_last:
+            upload = replace(upload, ended=self._folder.read().ended)
         return upload, size
 
     def _from_frames(self, chunk: bytes, has_ended: bool) -> tuple[OutputUpload, int]:
         """Joins frames into one upload, up to the first gap or the end."""
         offset, size, cut, is_last = self._output_offset, 0, None, False
-        data, stderr = bytearray(), list[tuple[int, int]]()
+        data, stderr, times = bytearray(), list[tuple[int, int]](), list[tuple[int, int]]()
         for frame in frames_in(chunk):
             is_end = frame.kind == OutputKind.END
-            if len(stderr) == MAX_STDERR_RANGES or (is_end and not has_ended):
+            is_full = len(stderr) == MAX_STDERR_RANGES or len(times) == MAX_TIMES
+            if is_full or (is_end and not has_ended):
                 break
             offset, size = offset if size else frame.offset, size + frame.size
             if is_end or frame.kind == OutputKind.CUT:
                 cut, is_last = frame.data.decode(errors="replace") or None, is_end
                 break
             data += frame.data
+            if not times or times[-1][1] != frame.time:
+                times.append((frame.offset, frame.time))
             if frame.kind == OutputKind.STDERR:
                 extends_last = stderr and stderr[-1][1] == frame.offset
                 start = stderr.pop()[0] if extends_last else frame.offset
                 stderr.append((start, offset + len(data)))
         run, host = self._empty.run, self._empty.host
-        return OutputUpload(run, host, offset, bytes(data), tuple(stderr), cut, is_last), size
+        upload = OutputUpload(run, host, offset, bytes(data), tuple(stderr), cut, is_last)
+        return replace(upload, times=tuple(times)), size
 
     def _why_end_is_missing(self) -> str | None:
         """None if the file needs no end frame: nothing was written, or 0.1.0 wrote it."""

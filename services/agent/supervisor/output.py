@@ -1,7 +1,7 @@
 """Captures a run's output, and keeps it in a file on its host for the agent to upload.
 
-The file is an append-only series of frames. It holds both streams in order, and marks where output
-was dropped. Nothing here ever makes the job wait or fail.
+The file is an append-only series of frames. It holds both streams in order, with their times, and
+marks where output was dropped. Nothing here ever makes the job wait or fail.
 """
 
 import os
@@ -15,7 +15,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tenure.schemas.system.disk import has_room_for_output
-from tenure.schemas.units import MIB, MiB, format_size
+from tenure.schemas.times import wall_clock
+from tenure.schemas.units import MIB, MiB, Millis, format_size
 from tenure.services.agent.supervisor.linux import MAX_PIPE_BYTES, read_ready, write_all
 
 TAIL_BYTES = MIB
@@ -23,7 +24,7 @@ FRAME_BYTES = 65536  # the most data in one frame
 TEE_KILLED = "the copy to its --output file was killed, or its disk hung, before the end"
 DISK_FULL = "the host's disk was nearly full"
 
-_HEADER = struct.Struct("<BQI")  # the kind, the offset, and the length of the data
+_HEADER = struct.Struct("<BQQI")  # the kind, the offset, the time, and the length of the data
 
 
 class OutputKind(IntEnum):
@@ -34,11 +35,15 @@ class OutputKind(IntEnum):
 
 
 class OutputFrame(NamedTuple):
-    """`offset` counts the bytes that the run wrote before it, to both streams, kept or not."""
+    """`offset` counts the bytes that the run wrote before it, to both streams, kept or not.
+
+    `time` is when the supervisor read the data, which is as soon as the run had written it.
+    """
 
     kind: int
     offset: int
     data: bytes = b""
+    time: Millis = 0
 
     @property
     def size(self) -> int:
@@ -49,11 +54,11 @@ def frames_in(block: bytes) -> Iterator[OutputFrame]:
     """Stops at an incomplete frame, which is still being written, or was cut by a power loss."""
     position = 0
     while position + _HEADER.size <= len(block):
-        kind, offset, length = _HEADER.unpack_from(block, position)
+        kind, offset, time, length = _HEADER.unpack_from(block, position)
         position += _HEADER.size + length
         if not OutputKind.STDOUT <= kind <= OutputKind.END or position > len(block):
             return
-        yield OutputFrame(kind, offset, block[position - length : position])
+        yield OutputFrame(kind, offset, block[position - length : position], time)
 
 
 class OutputFile:
@@ -83,8 +88,9 @@ class OutputFile:
 
     def write(self, kind: OutputKind, data: bytes) -> None:
         """With no data, it only tries again to store what is buffered."""
+        now = wall_clock()
         for start in range(0, len(data), FRAME_BYTES):
-            frame = OutputFrame(kind, self._offset, data[start : start + FRAME_BYTES])
+            frame = OutputFrame(kind, self._offset, data[start : start + FRAME_BYTES], now)
             self._offset += len(frame.data)
             self._buffered.append(frame)
             self._buffered_bytes += frame.size
@@ -140,7 +146,7 @@ class OutputFile:
     def _append(self, frame: OutputFrame) -> None:
         if self._file is None:
             self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
-        header = _HEADER.pack(frame.kind, frame.offset, len(frame.data))
+        header = _HEADER.pack(frame.kind, frame.offset, frame.time, len(frame.data))
         try:
             write_all(self._file, header + frame.data)
         except OSError:

@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tenure.schemas.times import wall_clock
 from tenure.schemas.units import format_seconds
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.accelerate import LoneCopyWatchdog
@@ -136,6 +137,7 @@ class Supervisor:
         failure = "" if is_withdrawn else failure or self._start()
         is_withdrawn |= bool(failure) and stop.is_time_to_stop  # as when a restore is called off
         was_stopped = not (failure or is_withdrawn) and self._run_until_exit_or_stop()
+        record = record._replace(ended=wall_clock())
         self.kill_remaining()
         self._fence.close()
         stop.end_lease()

@@ -19,7 +19,7 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import AgentReport, Heartbeat, HostJoined, RunExited, RunQuiet, RunReport
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
-from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
+from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, MAX_TIMES, OutputUpload
 from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.limits import (
     MAX_CPUS_PER_HOST,
@@ -42,6 +42,7 @@ from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
 
 MAX_DETAIL_LENGTH = 4096
+LATEST_TIME = 2**47  # in the year 6429, which a reader can still write as a date
 
 
 @post("/agent/{host:str}/join", action=Action.BE_AGENT, status_code=200)
@@ -185,11 +186,10 @@ async def add_output(
     checks.check_range("run", data.run, least=1)
     checks.check_range("offset", data.offset, most=checks.LARGEST_ID)
     checks.check_text("cut", data.cut)
-    edges = [data.offset, *chain.from_iterable(data.stderr), data.offset + len(data.data)]
-    if len(data.stderr) > MAX_STDERR_RANGES or edges != sorted(edges):
-        raise BadInput(
-            f"`stderr` must be at most {MAX_STDERR_RANGES:,} ranges within `data`, in order."
-        )
+    _check_offsets("stderr", data, [*chain.from_iterable(data.stderr)], 2 * MAX_STDERR_RANGES)
+    _check_offsets("times", data, [offset for offset, _ in data.times], MAX_TIMES)
+    for time in (data.ended or 0, *(time for _, time in data.times)):
+        checks.check_range("time", time, most=LATEST_TIME)
     if len(data.data) > MAX_CHUNK_BYTES:
         raise BadInput(f"`data` has {len(data.data):,} bytes. Send at most {MAX_CHUNK_BYTES:,}.")
     if await _gpus_on_host(backend, id, data.run, host) is None:
@@ -248,6 +248,12 @@ async def _gpus_on_host(backend: Backend, id: int, run: int, host: str) -> tuple
         await backend.follower.sync()
     runs = await backend.lookup.runs(id, range(run, min(run, job.runs) + 1))
     return next((m.gpus for each in runs for m in each.members if m.host == host), None)
+
+
+def _check_offsets(field: str, upload: OutputUpload, offsets: list[int], most: int) -> None:
+    edges = [upload.offset, *offsets, upload.offset + len(upload.data)]
+    if len(offsets) > most or edges != sorted(edges):
+        raise BadInput(f"`{field}` must have at most {most:,} offsets within `data`, in order.")
 
 
 def _check_quiet(quiet: Quiet) -> None:

@@ -7,17 +7,23 @@ arrive is reported as a gap.
 
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 from litestar import delete, get
-from litestar.params import FromPath, FromQuery
+from litestar.params import FromPath, FromQuery, QueryParameter
 from msgspec.structs import replace
 
-from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored
+from tenure.projections.sql.store.output import PAGE_BYTES, PAGE_ROWS, Stored, StoredPage
 from tenure.projections.sql.store.output_space import expiry_reason
 from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.http.output import OutputChunk, OutputGap, OutputPage, OutputSize
+from tenure.schemas.http.output import (
+    MAX_TAIL_LINES,
+    OutputChunk,
+    OutputGap,
+    OutputPage,
+    OutputSize,
+)
 from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.notation import parse_reference
 from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_allowed
@@ -30,6 +36,7 @@ POLL_SECONDS = 1.0  # This API is not notified of output that another API stores
 LATE_SECONDS = 10.0  # How long a request with no `wait` waits for an ended job's last output.
 TASKS_PER_LOOKUP = 200  # How many of an array's tasks are looked up at once.
 SIZES_LISTED = 100
+UNREAD = -1  # In a cursor, this says that no page has had anything of the job or task yet.
 HOST_LOST = "the host was lost before it had sent the end"
 STORE_LOST = "the cluster's database was lost, or it was restored with no store"
 
@@ -47,9 +54,29 @@ class _JobPage(NamedTuple):
     is_caught_up: bool
 
 
+class _Wanted(NamedTuple):
+    """What a reader asks for, besides where to start."""
+
+    follow: bool
+    times: bool
+    tail: int | None
+    run: int | None
+    host: str | None
+
+
 @get("/jobs/{id:str}/output", action=Action.READ_PRIVATE)
 async def read_output(
-    request: ApiRequest, id: FromPath[str], cursor: FromQuery[str] = "", wait: Wait = 0
+    request: ApiRequest,
+    id: FromPath[str],
+    cursor: FromQuery[str] = "",
+    wait: Wait = 0,
+    times: Annotated[bool, QueryParameter(description="Give each chunk its `time`.")] = False,
+    tail: Annotated[
+        int | None,
+        QueryParameter(ge=0, le=MAX_TAIL_LINES, description="Start at each host's last lines."),
+    ] = None,
+    tail_run: Annotated[int | None, QueryParameter(description="Take only this run's.")] = None,
+    tail_host: Annotated[str | None, QueryParameter(description="Take only this host's.")] = None,
 ) -> OutputPage:
     """Read the output of every run and host, in the order in which it arrived.
 
@@ -60,9 +87,11 @@ async def read_output(
     backend, reference, (done, after) = request.backend, parse_reference(id), _parse_cursor(cursor)
     job = await backend.lookup.job_or_task(id)
     require_allowed(request.user, Action.READ_PRIVATE, job.request.user)
+    wanted = _Wanted(wait > 0, times, tail, tail_run, tail_host)
+    deadline = deadline_in(wait or LATE_SECONDS)
     if job.array == job.id and reference.task is None:
-        return await _array_page(backend, job, done, after, wait)
-    return (await _job_page(backend, job, after, wait > 0, deadline_in(wait or LATE_SECONDS))).page
+        return await _array_page(backend, job, done, after, wanted, deadline)
+    return (await _job_page(backend, job, after, wanted, deadline)).page
 
 
 @delete("/jobs/{id:str}/output", action=Action.DELETE_OUTPUT, status_code=200)
@@ -90,7 +119,7 @@ async def list_output_sizes(request: ApiRequest) -> list[OutputSize]:
 
 
 async def _job_page(
-    backend: Backend, job: Job, after: int, follow: bool, deadline: float
+    backend: Backend, job: Job, after: int, wanted: _Wanted, deadline: float
 ) -> _JobPage:
     """Wait until there is something to return, or until the deadline."""
     with backend.notifier.subscribe(job.id) as changed:
@@ -98,7 +127,11 @@ async def _job_page(
             # The page is read last, so it holds all that was stored before these two checks.
             ended = job.ended is not None
             awaited, lost = await _missing_output(backend, job) if ended else ([], [])
-            chunks, gaps, after, is_full = await backend.output.page(job.id, after)
+            # A tail is of the whole output, so it waits for the rest of an ended job's.
+            if after == UNREAD and wanted.tail is not None and awaited and not wanted.follow:
+                chunks, gaps, after, is_full = StoredPage([], [], UNREAD, is_full=False)
+            else:
+                chunks, gaps, after, is_full = await _stored_page(backend, job.id, after, wanted)
             if removed := await _removal_reasons(backend, [job]):
                 name = job.id if job.index is None else f"{job.array}_{job.index}"
                 raise _OutputGone(
@@ -107,12 +140,12 @@ async def _job_page(
             complete = ended and not awaited and not is_full
             is_caught_up = complete or not (ended or is_full)
             page = OutputPage(tuple(chunks), str(after), complete, (*gaps, *lost * complete))
-            if chunks or gaps or complete or (is_caught_up and not follow):
+            if chunks or gaps or complete or (is_caught_up and not wanted.follow):
                 return _JobPage(page, is_caught_up)
             if is_full:
                 continue
             if deadline_in(0) >= deadline:
-                if not follow:  # The caller would mistake an empty page for the end.
+                if not wanted.follow:  # The caller would mistake an empty page for the end.
                     raise Unavailable(
                         f"job {job.id} has ended, and {awaited[0]} has yet to send the rest of its "
                         "output. Try again, or follow it."
@@ -121,6 +154,14 @@ async def _job_page(
             await notified(
                 changed, min(deadline, deadline_in(POLL_SECONDS)) if job.runs else deadline
             )
+
+
+async def _stored_page(backend: Backend, job: int, after: int, wanted: _Wanted) -> StoredPage:
+    if after != UNREAD or wanted.tail is None:
+        return await backend.output.page(job, max(after, 0), wanted.times)
+    return await backend.output_tail.page(
+        job, wanted.tail, times=wanted.times, run=wanted.run, host=wanted.host
+    )
 
 
 async def _missing_output(backend: Backend, job: Job) -> tuple[list[str], list[OutputGap]]:
@@ -138,22 +179,22 @@ async def _missing_output(backend: Backend, job: Job) -> tuple[list[str], list[O
 
 
 async def _array_page(
-    backend: Backend, first: Job, done: int, after: int, wait: float
+    backend: Backend, first: Job, done: int, after: int, wanted: _Wanted, deadline: float
 ) -> OutputPage:
     """The page skips the first `done` tasks, and the first `after` rows of the next one."""
-    deadline, size = deadline_in(wait or LATE_SECONDS), first.request.size
+    follow, size = wanted.follow, first.request.size
     gate = backend.cluster.gates.by_id.get(first.id)
     is_over = not (gate and gate.live)
     chunks: list[OutputChunk] = []
     gaps: list[OutputGap] = []
     while done < size and not chunks and len(gaps) < PAGE_ROWS:
         ids = range(first.id + done, first.id + min(size, done + TASKS_PER_LOOKUP))
-        for task in await _worth_reading(backend, await backend.lookup.jobs(ids), wait > 0):
+        for task in await _worth_reading(backend, await backend.lookup.jobs(ids), follow):
             if task.id != first.id + done:
-                done, after = task.id - first.id, 0
+                done, after = task.id - first.id, UNREAD
             try:
                 until = 0 if chunks or gaps else deadline
-                page, is_caught_up = await _job_page(backend, task, after, wait > 0, until)
+                page, is_caught_up = await _job_page(backend, task, after, wanted, until)
             except _OutputGone as gone:
                 page = OutputPage((), "", True, (OutputGap(None, None, gone.reason),))
                 is_caught_up = True
@@ -163,14 +204,14 @@ async def _array_page(
                 return OutputPage(tuple(chunks), f"{done}.{after}", False, tuple(gaps))
             chunks += (replace(chunk, task=task.index) for chunk in page.chunks)
             gaps += (replace(gap, task=task.index) for gap in page.gaps)
-            if not (page.complete if wait else is_caught_up):
+            if not (page.complete if follow else is_caught_up):
                 return OutputPage(tuple(chunks), f"{done}.{page.cursor}", False, tuple(gaps))
-            done, after = done + 1, 0
+            done, after = done + 1, UNREAD
             if len(chunks) >= PAGE_ROWS or sum(len(chunk.data) for chunk in chunks) >= PAGE_BYTES:
                 break
         else:
-            done, after = ids.stop - first.id, 0
-    complete = done >= size and (is_over or wait > 0)
+            done, after = ids.stop - first.id, UNREAD
+    complete = done >= size and (is_over or follow)
     return OutputPage(tuple(chunks), f"{done}.{after}", complete, tuple(gaps))
 
 
@@ -196,6 +237,6 @@ async def _removal_reasons(backend: Backend, jobs: Sequence[Job]) -> dict[int, s
 
 
 def _parse_cursor(cursor: str) -> tuple[int, int]:
-    if not (found := re.fullmatch(r"(?:([0-9]{1,9})\.)?([0-9]{1,15})", cursor or "0")):
+    if not (found := re.fullmatch(r"(?:([0-9]{1,9})\.)?([0-9]{1,15}|-1)", cursor or str(UNREAD))):
         raise BadInput("`cursor` is not from a page of output. Leave it out to start again.")
     return int(found[1] or 0), int(found[2])

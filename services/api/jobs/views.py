@@ -194,6 +194,7 @@ def _run_view(run: RunSummary) -> RunView:
         work_lost=seconds(run.work_lost),
         suspended=run.suspended,
         restored=run.restored,
+        exits=run.exits,
     )
 
 

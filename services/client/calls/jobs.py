@@ -13,6 +13,7 @@ from tenure.schemas.http.jobs import (
     MAX_PAGE_JOBS,
     BatchResult,
     Changed,
+    Failure,
     JobSummary,
     JobView,
 )
@@ -147,6 +148,15 @@ class JobCalls(BaseClient, Generic[Handle]):
         return await self._ask(request("GET", f"{await self._path(job)}/why"), Why)
 
     @call
+    async def failure(self, job: JobId) -> Failure | None:
+        """Each host's exit code and last lines, if the job's last run to end has failed.
+
+        For an array, this is about its first task that has failed.
+        """
+        asked = request("GET", f"{await self._path(job)}/failure")
+        return await self._ask(asked, Failure | None)  # type: ignore[arg-type]
+
+    @call
     async def cancel(self, job: JobId) -> JobView:
         """Cancel a job. If it is running, it has its grace before it ends."""
         return await self._ask(await self._control(job, "cancel"), JobView)
@@ -190,19 +200,36 @@ class JobCalls(BaseClient, Generic[Handle]):
 
     @blocking.stream
     async def logs(
-        self, job: JobId, *, follow: bool = False, on_gap: OnGap | None = None
+        self,
+        job: JobId,
+        *,
+        follow: bool = False,
+        tail: int | None = None,
+        times: bool = False,
+        run: int | None = None,
+        host: str | None = None,
+        on_gap: OnGap | None = None,
     ) -> AsyncIterator[OutputChunk]:
         """A job's output, marked by run, host and stream. With `follow`, until the job ends.
+
+        `tail` starts at the last so many lines of each host. With `times`, each chunk has the time
+        at which it was written. `run` and `host` leave out all others.
 
         Where some is missing, `on_gap` is called. By default a warning is logged.
         """
         on_gap = on_gap or (lambda gap: log_warning(describe_gap(job, gap)))
         path, cursor = await self._path(job, retry_for=FOR_EVER if follow else None), None
+        query: dict[str, Any] = {"times": "true" if times else None}
+        query |= {} if tail is None else {"tail": tail, "tail_run": run, "tail_host": host}
+
+        def is_wanted(part: OutputChunk | OutputGap) -> bool:
+            return part.run is None or (run in (None, part.run) and host in (None, part.host))
+
         while True:
-            page = await self._page(f"{path}/output", OutputPage, follow, cursor=cursor)
-            for gap in page.gaps:
+            page = await self._page(f"{path}/output", OutputPage, follow, cursor=cursor, **query)
+            for gap in filter(is_wanted, page.gaps):
                 on_gap(gap)
-            for chunk in page.chunks:
+            for chunk in filter(is_wanted, page.chunks):
                 yield chunk
             if page.complete or not (follow or page.chunks or page.gaps):
                 return
@@ -210,16 +237,21 @@ class JobCalls(BaseClient, Generic[Handle]):
 
     @call
     async def output(
-        self, job: JobId, *, stream: str | None = None, on_gap: OnGap | None = None
+        self,
+        job: JobId,
+        *,
+        stream: str | None = None,
+        tail: int | None = None,
+        on_gap: OnGap | None = None,
     ) -> str:
         """What a job has written so far, as text: task by task, run by run, then host by host.
 
-        `stream` is "stdout" or "stderr", or both by default. `on_gap` is as in `logs`.
+        `stream` is "stdout" or "stderr", or both by default. `tail` and `on_gap` are as in `logs`.
         """
         if stream not in (None, *Stream):
             raise BadInput(f'there is no stream {stream!r}. Use "stdout" or "stderr".')
         parts: dict[tuple[int, int, str], bytearray] = {}
-        async for chunk in JobCalls.logs(self, job, on_gap=on_gap):
+        async for chunk in JobCalls.logs(self, job, tail=tail, on_gap=on_gap):
             if stream in (None, chunk.stream):
                 source = chunk.task or 0, chunk.run, chunk.host
                 parts.setdefault(source, bytearray()).extend(chunk.data)
@@ -272,14 +304,27 @@ class JobHandle:
         return await JobCalls.why(self._client, self.id)
 
     @call
-    async def output(self, *, stream: str | None = None, on_gap: OnGap | None = None) -> str:
-        return await JobCalls.output(self._client, self.id, stream=stream, on_gap=on_gap)
+    async def failure(self) -> Failure | None:
+        return await JobCalls.failure(self._client, self.id)
+
+    @call
+    async def output(
+        self, *, stream: str | None = None, tail: int | None = None, on_gap: OnGap | None = None
+    ) -> str:
+        return await JobCalls.output(self._client, self.id, stream=stream, tail=tail, on_gap=on_gap)
 
     @blocking.stream
     def logs(
-        self, *, follow: bool = False, on_gap: OnGap | None = None
+        self,
+        *,
+        follow: bool = False,
+        tail: int | None = None,
+        times: bool = False,
+        on_gap: OnGap | None = None,
     ) -> AsyncIterator[OutputChunk]:
-        return JobCalls.logs(self._client, self.id, follow=follow, on_gap=on_gap)
+        return JobCalls.logs(
+            self._client, self.id, follow=follow, tail=tail, times=times, on_gap=on_gap
+        )
 
 
 class Job(Blocking, JobHandle):

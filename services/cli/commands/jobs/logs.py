@@ -1,8 +1,9 @@
 """`tenure logs`: copies a job's standard output and standard error to this command's own."""
 
 import sys
-from argparse import ArgumentParser, Namespace
-from collections.abc import Iterable
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.http.jobs import JobView
@@ -11,9 +12,11 @@ from tenure.schemas.jobs import JobState
 from tenure.schemas.units import MIB, format_size
 from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.arguments import connect, job_id, whole_number
+from tenure.services.cli.output.lines import labelled_lines
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.calls.jobs import has_ended
+from tenure.services.client.client import Client
 
 MAX_GAP_WARNINGS = 10  # An array may have a gap in each of its tasks.
 
@@ -26,12 +29,19 @@ def configure_logs(parser: ArgumentParser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="follow until the job ends")
     parser.add_argument("--run", type=whole_number, metavar="N", help="only this run, from 1")
     parser.add_argument("--host", metavar="HOST", help="only this host")
+    meaning = "start at the last N lines of each host"
+    parser.add_argument("-n", "--tail", type=whole_number, metavar="N", help=meaning)
+    meaning = "start each line with the time at which it was written"
+    parser.add_argument("-t", "--timestamps", action="store_true", help=meaning)
+    meaning = "start each line with its host (default: if it is a gang, and there is no --host)"
+    parser.add_argument("--prefix", action=BooleanOptionalAction, help=meaning)
     meaning = "permanently delete the job's output; if it is still running, it stores no more"
     parser.add_argument("--delete", action="store_true", help=meaning)
 
 
 def run_logs(args: Namespace) -> None:
-    filters = args.follow or args.run is not None or args.host is not None
+    values = args.run, args.host, args.tail, args.prefix
+    filters = args.follow or args.timestamps or any(each is not None for each in values)
     if (args.sizes and args.delete) or ((args.sizes or args.delete) and filters):
         raise BadInput("--sizes and --delete take no other flag. Give either one alone.")
     if args.sizes:
@@ -44,22 +54,22 @@ def run_logs(args: Namespace) -> None:
 
 
 class OutputPrinter:
-    """Prints a job's output byte for byte, and remembers whether any was missing."""
+    """Prints a job's output, and remembers whether any was missing."""
 
     def __init__(self, job: JobView) -> None:
         self._job = job
         self._gaps: set[OutputGap] = set()
 
-    def write(self, chunks: Iterable[OutputChunk]) -> None:
+    def write(self, chunks: Iterable[OutputChunk], name_hosts: bool = True) -> None:
         """A heading is printed only if there are several tasks, runs or hosts to tell apart."""
         job = self._job
-        several = job.tasks or sum(len(run.hosts) for run in job.runs) > 1
+        several = job.tasks or sum(len(run.hosts) if name_hosts else 1 for run in job.runs) > 1
         previous = None
         for chunk in chunks:
-            source = chunk.task, chunk.run, chunk.host
+            source = chunk.task, chunk.run, f" on {chunk.host}" if name_hosts else ""
             if source != previous and (several or previous):
                 task = "" if chunk.task is None else f"job {job.id}_{chunk.task}, "
-                note(f"==> {task}run {chunk.run} on {chunk.host} <==")
+                note(f"==> {task}run {chunk.run}{source[2]} <==")
             previous = source
             if file := sys.stderr if chunk.stream == Stream.STDERR else sys.stdout:
                 file.buffer.write(chunk.data)
@@ -85,16 +95,25 @@ def _print_output(args: Namespace) -> None:
     if not (job.runs or job.tasks) or (args.follow and job.state == JobState.QUEUED):
         note(status_line(job))
     printer = OutputPrinter(job)
-
-    def is_wanted(part: OutputChunk | OutputGap) -> bool:
-        return part.run is None or (args.run in (None, part.run) and args.host in (None, part.host))
-
-    def on_gap(gap: OutputGap) -> None:
-        if is_wanted(gap):
-            printer.warn_of_gap(gap)
-
-    printer.write(filter(is_wanted, client.logs(job.reference, follow=args.follow, on_gap=on_gap)))
+    only = {"tail": args.tail, "run": args.run, "host": args.host}
+    chunks: Iterator[OutputChunk] = client.logs(
+        job.reference, follow=args.follow, times=args.timestamps, on_gap=printer.warn_of_gap, **only
+    )
+    if (first := next(chunks, None)) is not None:
+        by_default = args.prefix is None and args.host is None
+        prefix = args.prefix or (by_default and _is_gang(client, job, first))
+        chunks = chain([first], chunks)
+        if prefix or args.timestamps:
+            chunks = labelled_lines(chunks, hosts=prefix, times=args.timestamps)
+        printer.write(chunks, name_hosts=not prefix)
     printer.require_whole()
+
+
+def _is_gang(client: Client, job: JobView, first: OutputChunk) -> bool:
+    """A job's hosts are known only once it has run. An array is judged by its first output."""
+    if not job.runs:
+        job = client.job(job.reference if first.task is None else f"{job.id}_{first.task}")
+    return any(len(run.hosts) > 1 for run in job.runs)
 
 
 def _list_sizes() -> None:

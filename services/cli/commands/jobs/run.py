@@ -22,6 +22,7 @@ from tenure.services.cli.commands.jobs.submit import (
     submission_from,
     submit_job,
 )
+from tenure.services.cli.output.failures import describe_failure
 from tenure.services.cli.output.phrases import format_deadline, status_line
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.calls.jobs import Job
@@ -57,11 +58,21 @@ def run_run(args: Namespace) -> int:
     ended = job.wait()
     reporter.join(LAST_REPORT_SECONDS)
     if ended.state != JobState.SUCCEEDED:
+        _report_failed_gang(job, ended)
         note(status_line(ended))
     if code := signals.exit_code or _exit_code(ended):
         return code
     printer.require_whole("The job itself succeeded.")
     return 0
+
+
+def _report_failed_gang(job: Job, ended: JobView) -> None:
+    """One host's last lines have just been printed, but a gang's are mixed with each other."""
+    if ended.state == JobState.FAILED and len(ended.last_hosts) > 1:
+        with suppress(Unavailable):  # The job's exit code matters more.
+            if failure := job.failure():
+                for line in ("", *describe_failure(failure)):
+                    note(line)
 
 
 def _has_input() -> bool:

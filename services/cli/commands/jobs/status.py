@@ -21,6 +21,7 @@ from tenure.services.cli.commands.arguments import (
 )
 from tenure.services.cli.commands.jobs.job_flags import as_flags
 from tenure.services.cli.output.cluster import warn_of_starvation
+from tenure.services.cli.output.failures import describe_failure
 from tenure.services.cli.output.phrases import (
     format_deadline,
     format_elapsed,
@@ -43,7 +44,15 @@ def configure_job(parser: ArgumentParser) -> None:
 
 
 def run_job(args: Namespace) -> None:
-    print_result(connect().job(args.job), args.json, _print_job)
+    client = connect()
+    print_result(job := client.job(args.job), args.json, _print_job)
+    if not args.json:
+        _print_failure(client, job)
+
+
+def _print_failure(client: Client, job: JobView) -> None:
+    if (job.run or job.tasks) and (failure := client.failure(job.reference)):
+        print("", *describe_failure(failure), sep="\n")
 
 
 def _print_job(job: JobView) -> None:
@@ -209,7 +218,11 @@ def configure_why(parser: ArgumentParser) -> None:
 
 
 def run_why(args: Namespace) -> None:
-    print_result(connect().why(args.job), args.json, print_why)
+    client = connect()
+    job = client.job(args.job)
+    print_result(client.why(job.reference), args.json, print_why)
+    if not args.json:
+        _print_failure(client, job)
 
 
 def print_why(why: Why) -> None:

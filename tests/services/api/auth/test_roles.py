@@ -45,6 +45,7 @@ ROUTES = {
     "GET job-id?name=none": (PEOPLE, None),
     "GET jobs/1": (PEOPLE, None),
     "GET jobs/1/why": (PEOPLE, None),
+    "GET jobs/1/failure": (PEOPLE, None),
     "GET jobs/1/output": ({"admin", "owner", "auditor"}, None),
     "DELETE jobs/1/output": ({"admin", "owner"}, None),
     "GET output": (PEOPLE - {"operator"}, None),
