@@ -126,9 +126,24 @@ async def prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
     request = request_of(submission, token.user, environment)
-    request = replace(request, after=await dependencies_of(submission, request, backend))
-    request = await resolve_old_dependencies(request, backend)
+    return await prepare_request(request, submission, environment, token, backend)
+
+
+async def prepare_request(
+    request: JobRequest,
+    terms: Terms,
+    environment: Environment | None,
+    token: TokenView,
+    backend: Backend,
+) -> Prepared:
+    """Adds the dependencies in `terms`, and makes the checks that a rerun must pass too."""
     require_allowed(token, Action.SUBMIT, request.user)
+    if request.key and any(is_job_name(job) for job, _ in _awaited_by(terms)):
+        # If this repeats an earlier submission, the names may mean other jobs by now.
+        for earlier in await backend.lookup.jobs_with_keys(request.user, [request.key]):
+            after = (earlier.first_request or earlier.request).after
+            request, terms = replace(request, after=after), Terms()
+    request = await with_dependencies(request, terms, backend)
     refuse_unmet_dependencies(request, backend.cluster)
     if request.budget is None:
         owner = person_named(backend.cluster, request.user)
@@ -137,8 +152,9 @@ async def prepare(
     if backend.require_account:
         account = backend.cluster.config_state.account_of(request.user)
         await backend.require_account(backend.cluster, account)
-    if submission.shell is not None:  # Refuse now, and not later when there is work to save.
-        require_room(submission.shell, await backend.shells_of(request.user))
+    if shell := request.command and request.command.shell:
+        # Refuse now, and not later when there is work to save.
+        require_room(shell, await backend.shells_of(request.user))
     return Prepared(request, encode_event(JobSubmitted(request, token.user)), environment)
 
 
@@ -156,22 +172,21 @@ def _awaited_by(terms: Terms) -> list[tuple[JobId, Awaited]]:
     return [(job, each) for each in Awaited for job in getattr(terms, f"after_{each}") or ()]
 
 
-async def dependencies_of(terms: Terms, request: JobRequest, backend: Backend) -> tuple[After, ...]:
-    """A name means a job of the new job's owner."""
+async def with_dependencies(request: JobRequest, terms: Terms, backend: Backend) -> JobRequest:
+    """Each kind of dependency that the terms give replaces those of that kind."""
+    kept = tuple(each for each in request.after if getattr(terms, f"after_{each.awaited}") is None)
+    after = kept + await _dependencies_of(terms, request.user, backend)
+    return await resolve_old_dependencies(replace(request, after=after), backend)
+
+
+async def _dependencies_of(terms: Terms, owner: str, backend: Backend) -> tuple[After, ...]:
     references = _awaited_by(terms)
-    if (
-        isinstance(terms, Submission)
-        and request.key
-        and any(is_job_name(job) for job, _ in references)
-    ):
-        for earlier in await backend.lookup.jobs_with_keys(request.user, [request.key]):
-            return earlier.request.after  # The names may mean other jobs by now.
     if len(references) > MAX_DEPENDENCIES:
         raise BadInput(f"the job waits for over {MAX_DEPENDENCIES:,} jobs. Make those an array.")
     found = []
     for job, awaited in references:
         try:
-            id, task = parse_reference(reference := await backend.names.resolve(job, request.user))
+            id, task = parse_reference(reference := await backend.names.resolve(job, owner))
             id = id if task is None else (await backend.lookup.job_or_task(reference)).id
         except (NotFound, Conflict) as error:
             raise BadInput(f"the job cannot wait for {str(job)[:64]}: {error}") from None
