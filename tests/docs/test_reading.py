@@ -8,7 +8,7 @@ import pytest
 
 from tenure.schemas.config.reading import read_cluster_file
 from tenure.services.cli.commands.jobs.job_file import read_job_file
-from tenure.services.importer.sacct_rows import SACCT_COMMAND
+from tenure.services.importer.sacct_text import SACCT_COMMAND
 from tenure.services.simulator.stability.predictions import read_predictions
 from tests.docs.manual import PAGES, ROOT, quoted
 from tests.docs.parsers import PARSERS, flags, subcommands
