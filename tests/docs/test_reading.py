@@ -41,7 +41,7 @@ def test_every_command_line_parses():
 @each_page
 def test_a_command_in_a_sentence_exists_with_its_flags(page):
     for mention in quoted(page.prose):
-        if not (found := re.match(r"tenure ([a-z]+)(?: ([a-z][a-z-]*))?", mention)):
+        if not (found := re.match(r"tenure ([a-z][a-z-]*)(?: ([a-z][a-z-]*))?", mention)):
             continue
         parser = PARSERS[found[1]]
         if found[2] and subcommands(parser):
