@@ -11,6 +11,7 @@ from tenure.projections.sql.store.environments import Environments
 from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.secrets import Secrets
+from tenure.projections.sql.store.output_tail import OutputTail
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
@@ -21,6 +22,7 @@ from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
+from tenure.services.api.replica.names import JobNames
 from tenure.services.api.replica.point_in_time import PointInTime
 from tenure.services.api.replica.write_path import EventWriter, UsageWriter
 
@@ -36,6 +38,7 @@ class Backend:
         self.writer = EventWriter(follower)
         self.usage = UsageWriter(self.writer, follower.cluster)
         self.lookup = Lookup(follower, database)
+        self.names = JobNames(follower, self.lookup)
         self.point_in_time = PointInTime(follower.log)
         self.rate_limiter = RateLimiter()
         self.in_flight = InFlightLimiter()
@@ -47,6 +50,7 @@ class Backend:
         self.subscribers = Subscribers(database)
         self.outbox = Outbox(database)
         self.output = Output(database)
+        self.output_tail = OutputTail(database)
         self.late_output = LateOutputIndex(follower, self.lookup)
         self.shells = Shells(database)
         # Raises if an account is missing. Only `tenure up` sets it: its hosts are local.

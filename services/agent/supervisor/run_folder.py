@@ -123,6 +123,7 @@ class RunRequest(NamedTuple):
     warn_before_seconds: float = 0
     role_ranks: Sequence[RoleRank] = ()  # one for each of `ranks`, if the job has roles
     other_ports: Sequence[int] = ()  # as `port`
+    shell_folder: str = ""  # the job's folder if it is a shell, whose server starts in /
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":
@@ -179,6 +180,7 @@ class RunRecord(NamedTuple):
     ending: str | None = None  # a value of `Ending`, once nothing of the run is left
     exit_code: int | None = None
     detail: str = ""
+    ended: int | None = None  # when its process exited, in milliseconds by this host's clock
     is_silent: bool = False  # whether it left no output
     out_of_memory: bool | None = None  # This and those below are as in `RunExited`.
     used_timer: bool = False

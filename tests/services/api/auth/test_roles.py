@@ -42,8 +42,10 @@ ROUTES = {
     "POST jobs/batch": (SUBMITTERS, [submission()]),
     "POST jobs/dry-run": (SUBMITTERS, submission()),
     "GET jobs": (PEOPLE, None),
+    "GET job-id?name=none": (PEOPLE, None),
     "GET jobs/1": (PEOPLE, None),
     "GET jobs/1/why": (PEOPLE, None),
+    "GET jobs/1/failure": (PEOPLE, None),
     "GET jobs/1/output": ({"admin", "owner", "auditor"}, None),
     "DELETE jobs/1/output": ({"admin", "owner"}, None),
     "GET output": (PEOPLE - {"operator"}, None),
@@ -113,6 +115,7 @@ NOTHING_TO_ACT_ON = {
     "POST secrets": 400,  # This API has no key.
     "DELETE secrets?name=KEY": 404,
     "POST notifications/test": 400,
+    "GET job-id?name=none": 404,
     "POST config": 409,
     "POST hosts/h-1/remove": 409,
 }
@@ -213,7 +216,7 @@ async def test_a_run_s_credential_is_good_for_no_route_but_its_own_job_s(lab):
     run = Caller(lab.session, lab.url, launch["access"][RUN_TOKEN])
     for route, (_, body) in ROUTES.items():
         method, path = route.split()
-        if not path.startswith(("jobs/1", "tokens/self")):
+        if not path.startswith(("jobs/1", "job-id", "tokens/self")):
             await run.refusal(403, method, path, body)
 
 
