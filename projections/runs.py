@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
-from tenure.schemas.causes import FailedAfterRestore
+from tenure.schemas.causes import Exited, FailedAfterRestore, clipped
 from tenure.schemas.decisions import (
     Decision,
     EndRun,
@@ -95,7 +95,9 @@ def _decisions_with_events(step: Step) -> Iterator[tuple[Event | None, Decision]
 
 
 def _exit_in(report: Leave | RunExited) -> HostExit:
-    return HostExit(report.host, report.ending, report.exit_code)
+    said = report.why if isinstance(report, Leave) else report
+    detail = clipped(said.detail) if isinstance(said, Exited | RunExited) else ""
+    return HostExit(report.host, report.ending, report.exit_code, detail)
 
 
 def _with_last_exit(run: RunSummary, event: Event | None) -> RunSummary:

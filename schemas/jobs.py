@@ -256,11 +256,12 @@ class Ending(StrEnum):
 
 
 class HostExit(Frozen, frozen=True):
-    """How one host's part of a run ended."""
+    """How one host's part of a run ended. `detail` is in its agent's words."""
 
     host: str
     ending: Ending
     exit_code: int | None = None
+    detail: str = ""
 
 
 class Why(Frozen, frozen=True):

@@ -14,7 +14,7 @@ import msgspec
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.needs import Needs, Packing
-from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS
+from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS, RERUNNABLE
 from tenure.schemas.options.kinds import Size
 from tenure.schemas.options.option import EMPTY_REQUEST, Option
 
@@ -26,6 +26,7 @@ _NOT_GIVEN = {
 }
 _IN_TERMS = [name for name in _NOT_GIVEN if name in CHANGEABLE]
 _ONLY_IN_SUBMISSION = [name for name in _NOT_GIVEN if name not in CHANGEABLE]
+_ONLY_IN_RERUN = [name for name in OPTIONS if name in RERUNNABLE - CHANGEABLE] + ["environment"]
 
 # `JobView` has a field of its own for each of these, except for the umask, which it never shows.
 _NOT_IN_OPTIONS_VIEW = {
@@ -40,10 +41,10 @@ _IN_OPTIONS_VIEW = [
 ]
 
 
-def _request_fields(names: Iterable[str], base: type) -> Any:
+def _request_fields(names: Iterable[str], base: type, are_nullable: bool = False) -> Any:
     fields = []
     for name in names:
-        option, default = OPTIONS[name], _NOT_GIVEN[name]
+        option, default = OPTIONS[name], None if are_nullable else _NOT_GIVEN[name]
         described = msgspec.Meta(description=option.help)
         fields.append((name, Annotated[_json_type(option, default), described], default))
     return msgspec.defstruct("Fields", fields, bases=(base,), kw_only=True)
@@ -88,6 +89,16 @@ class Submission(_request_fields(_ONLY_IN_SUBMISSION, base=Terms)):  # type: ign
     folder: str
 
 
+class Rerun(_request_fields(_ONLY_IN_RERUN, base=Terms, are_nullable=True)):  # type: ignore[misc]
+    """How a rerun differs from the job that it repeats. What is null stays as it was.
+
+    `failed` and `cancelled` choose an array's tasks by their state. With neither, all run again.
+    """
+
+    failed: bool = False
+    cancelled: bool = False
+
+
 class NeedsView(_view_fields(_IN_NEEDS_VIEW)):  # type: ignore[misc]
     """What a job asked of its hosts. A 0 stands for the default."""
 
@@ -130,6 +141,12 @@ def options_given(terms: Terms) -> dict[str, Any]:
     """The options that a change or a submission gives, by name."""
     fields = msgspec.structs.asdict(terms).items()
     return {n: value for n, value in fields if n in OPTIONS and value != _NOT_GIVEN.get(n)}
+
+
+def options_changed(rerun: Rerun) -> dict[str, Any]:
+    """Unlike in a submission, a default counts as given, since it replaces the old value."""
+    fields = msgspec.structs.asdict(rerun).items()
+    return {name: value for name, value in fields if name in OPTIONS and value is not None}
 
 
 @lru_cache(maxsize=256)  # Most jobs of a long list are alike.

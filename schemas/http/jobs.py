@@ -163,12 +163,15 @@ class JobView(JobSummary, frozen=True, kw_only=True):
 class HostFailure(Frozen, frozen=True):
     """One host's part of a failed run. `ended` is by the host's clock.
 
-    `last_lines` is empty for those who may not read the job's output.
+    `roles` are those that ran there, and `detail` says which of them failed, or that the run was
+    killed and why. `last_lines` is empty for those who may not read the job's output.
     """
 
     host: str
+    roles: tuple[str, ...]
     ending: Ending
     exit_code: int | None
+    detail: str
     ended: float | None
     failed_first: bool
     last_lines: tuple[str, ...]

@@ -272,8 +272,13 @@ class JobOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, K
     """The keywords of `Client.submit`."""
 
 
+class RerunOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions):
+    """What a rerun may have other than the job that it repeats."""
+
+
 OPTIONS = options_of(JobOptions)
 CHANGEABLE = ChangeableOptions.__optional_keys__
+RERUNNABLE = RerunOptions.__optional_keys__
 FLAG_GROUPS = {
     "what it needs": ResourceOptions,
     "where it runs": PlacementOptions,

@@ -17,7 +17,15 @@ from tenure.services.api.errors import problem_response
 from tenure.services.api.exec import relay, shells
 from tenure.services.api.hosts import agents
 from tenure.services.api.hosts import routes as hosts
-from tenure.services.api.jobs import controls, endpoints, failures, listing, output, submissions
+from tenure.services.api.jobs import (
+    controls,
+    endpoints,
+    failures,
+    listing,
+    output,
+    reruns,
+    submissions,
+)
 from tenure.services.api.monitoring import journal, reports
 from tenure.services.api.monitoring import routes as monitoring
 from tenure.services.api.pages import public
@@ -28,7 +36,7 @@ from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
 # Every route that these modules define is served under /v1.
 _MODULES_BY_TAG = {
-    "jobs": (submissions, listing, controls, output, failures, endpoints),
+    "jobs": (submissions, reruns, listing, controls, output, failures, endpoints),
     "budgets": (budgets,),
     "hosts": (hosts,),
     "agents": (agents,),

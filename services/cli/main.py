@@ -41,6 +41,7 @@ SECTIONS = {
         "hold":       Subcommand("jobs.control", "keep waiting jobs from starting"),
         "release":    Subcommand("jobs.control", "let held jobs start again"),
         "requeue":    Subcommand("jobs.control", "stop running jobs and queue them again"),
+        "rerun":      Subcommand("jobs.rerun", "submit a job again, or an array's failed tasks"),
         "change":     Subcommand("jobs.control", "change the options of waiting jobs"),
     },
     "Interactive work": {

@@ -11,9 +11,15 @@ import msgspec
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.credentials import without_credentials
-from tenure.schemas.http.job_options import Submission, Terms
+from tenure.schemas.http.job_options import Rerun, Submission, Terms
 from tenure.schemas.notation import RANDOM_KEY_PREFIX
-from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS, Duration, JobOptions
+from tenure.schemas.options.declarations import (
+    CHANGEABLE,
+    OPTIONS,
+    RERUNNABLE,
+    Duration,
+    JobOptions,
+)
 from tenure.schemas.options.kinds import Seconds, convert_named
 from tenure.schemas.system.accounts import own_umask
 
@@ -42,12 +48,10 @@ def prepare(command: Words = (), **options: Unpack[JobOptions]) -> Submission:
     """
     if unknown := options.keys() - OPTIONS.keys():
         raise TypeError(f"a job has no option {min(unknown)!r}. help(Client.submit) lists them.")
-    if options.get("key") == "":  # An unset shell variable gives this, and retries would duplicate.
-        raise BadInput("the key is empty. Give text that names this request, or leave it out.")
     fields = _as_json({**options, "folder": options.get("folder") or "."})
     environment = fields.get("environment")
     fields["environment"] = _own_environment() if environment is None else _sendable(environment)
-    fields.setdefault("key", _random_key())
+    fields["key"] = _key_in(fields)
     fields.setdefault("umask", own_umask())
     return Submission(
         _command_words(command) if command or not fields.get("roles") else (), **fields
@@ -59,6 +63,20 @@ def terms_of(options: Mapping[str, object]) -> Terms:
         choices = ", ".join(Terms.__struct_fields__)
         raise BadInput(f"a job's {min(fixed)} cannot be changed. These can: {choices}.")
     return Terms(**_as_json(options))
+
+
+def rerun_of(
+    options: Mapping[str, object],
+    environment: Mapping[str, str] | None,
+    failed: bool,
+    cancelled: bool,
+) -> Rerun:
+    if fixed := options.keys() - RERUNNABLE:
+        raise BadInput(f"a rerun cannot be given `{min(fixed)}`. Submit a new job.")
+    fields = _as_json(options)
+    fields["key"] = _key_in(fields)
+    fields["environment"] = None if environment is None else _sendable(environment)
+    return Rerun(failed=failed, cancelled=cancelled, **fields)
 
 
 def keyed(submission: Submission) -> Submission:
@@ -77,6 +95,12 @@ def _as_json(options: Mapping[str, object]) -> dict[str, Any]:
         for name, value in options.items()
         if value is not None
     }
+
+
+def _key_in(fields: Mapping[str, Any]) -> str:
+    if fields.get("key") == "":  # An unset shell variable gives this, and retries would duplicate.
+        raise BadInput("the key is empty. Give text that names this request, or leave it out.")
+    return fields.get("key") or _random_key()
 
 
 def _random_key() -> str:

@@ -12,7 +12,7 @@ from tenure.projections.sql.tables import environments
 from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.units import DAY, MINUTE, Millis
 
-KEPT_FOR = DAY  # after a job was last seen to need it
+KEPT_FOR = 7 * DAY  # after a job was last seen to need it, so that the job can be rerun
 SAVED_AGAIN_AFTER = 10 * MINUTE
 CACHED = 64
 

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Collection, Iterator, Mapping
 
+from tenure.schemas.times import wall_clock
+from tenure.schemas.units import Millis
 from tenure.services.agent.supervisor import containers, main_process, output_tee, process_tree
 from tenure.services.agent.supervisor.exec_socket import tasks_of
 from tenure.services.agent.supervisor.linux import read_ready
@@ -20,6 +22,7 @@ class Ranks:
         self.namespace: Namespace | None = None  # If the run has one, `pids` are those in there.
         self.tee_pid: int | None = None  # None unless the output tee is running
         self.tee_exit_code = 0
+        self.failed_at: Millis | None = None  # when the first rank failed, by the wall clock
         self._request = request
         self._suspender = suspender
         self._running: dict[int, int] = {}  # ranks, by pid
@@ -74,7 +77,7 @@ class Ranks:
         for pid, code in (self.namespace.exit_codes() if self.namespace else exit_codes).items():
             if (rank := self._running.pop(pid, None)) is not None:
                 if code and self._first_failed_rank is None:
-                    self._first_failed_rank = rank
+                    self._first_failed_rank, self.failed_at = rank, wall_clock()
                 self._exit_codes.append(code)
                 if not code:
                     self._succeeded.add(rank)

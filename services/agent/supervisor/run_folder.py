@@ -179,7 +179,7 @@ class RunRecord(NamedTuple):
     ending: str | None = None  # a value of `Ending`, once nothing of the run is left
     exit_code: int | None = None
     detail: str = ""
-    ended: int | None = None  # when its process exited, in milliseconds by this host's clock
+    ended: int | None = None  # when a process first failed, or else all ended, by this host's clock
     is_silent: bool = False  # whether it left no output
     out_of_memory: bool | None = None  # This and those below are as in `RunExited`.
     used_timer: bool = False

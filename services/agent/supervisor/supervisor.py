@@ -138,7 +138,7 @@ class Supervisor:
         failure = "" if is_withdrawn else failure or self._start()
         is_withdrawn |= bool(failure) and stop.is_time_to_stop  # as when a restore is called off
         was_stopped = not (failure or is_withdrawn) and self._run_until_exit_or_stop()
-        record = record._replace(ended=wall_clock())
+        record = record._replace(ended=self._ranks.failed_at or wall_clock())
         self.kill_remaining()
         self._fence.close()
         stop.end_lease()

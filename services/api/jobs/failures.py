@@ -45,11 +45,14 @@ async def get_failure(request: ApiRequest, id: FromPath[str]) -> Failure | None:
             if is_allowed(request.user, Action.READ_PRIVATE, job.request.user):
                 hosts = [each.host for each in exits[:HOSTS_WITH_LINES]]
                 lines = await tail.last_lines(job.id, run.run, LAST_LINES, hosts)
+    roles = {member.host: tuple(each.role for each in member.roles) for member in run.members}
     parts = (
         HostFailure(
             each.host,
+            roles[each.host],
             each.ending,
             each.exit_code,
+            each.detail,
             ended=seconds_or_none(ended.get(each.host)),
             failed_first=each is exits[0] and _has_failed(each),
             last_lines=tuple(lines.get(each.host, ())),

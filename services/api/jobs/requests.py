@@ -15,7 +15,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec import find_shell_name_fault
 from tenure.schemas.http.job_options import Submission, Terms, options_given
 from tenure.schemas.jobs import Command, JobRequest
-from tenure.schemas.options.declarations import OPTIONS, ROLES
+from tenure.schemas.options.declarations import FLAGS, OPTIONS, ROLES
 from tenure.schemas.options.kinds import convert_named
 from tenure.services.api import checks
 
@@ -42,6 +42,24 @@ def request_of(submission: Submission, user: str, environment: Environment | Non
 def with_terms(request: JobRequest, terms: Terms) -> JobRequest:
     """The request after a change. What the terms leave out stays as it is."""
     return _with_options(request, options_given(terms))
+
+
+def changed_for_rerun(old: JobRequest, given: Mapping[str, Any]) -> JobRequest:
+    """Any option may change here, so the rules between options are checked on the result."""
+    if old.roles:
+        _refuse_beside_roles(given)
+    new = _with_options(old, given)
+    assert old.command and new.command
+    if "endpoints" in given:
+        of_roles = tuple(each for each in old.command.endpoints if each.role)
+        new = replace(new, command=replace(new.command, endpoints=new.command.endpoints + of_roles))
+    if new.array:  # New indices keep the old limit, unless they come with their own.
+        limit = given.get("array_limit", new.array.limit or (old.array.limit if old.array else 0))
+        new = replace(new, array=replace(new.array, limit=limit))
+    values = ((option, option.value_in(new)) for option in FLAGS.values() if option.path)
+    stored = {option.name: value for option, value in values if value != option.default}
+    _check_required({name: value for name, value in {**given, **stored}.items() if value})
+    return replace(new, time_limit=new.time_limit or None)
 
 
 def environment_of(variables: dict[str, str] | None) -> Environment | None:
@@ -72,10 +90,13 @@ def _main_command(submission: Submission) -> tuple[str, ...]:
     return argv
 
 
+def _refuse_beside_roles(given: Mapping[str, Any]) -> None:
+    for name in filter(given.get, ("gpus", "per_gpu")):
+        raise BadInput(f"the job has roles, so only they can have `{name}`. Move it into one.")
+
+
 def _with_roles(request: JobRequest, submission: Submission) -> JobRequest:
-    for name in ("gpus", "per_gpu"):
-        if getattr(submission, name):
-            raise BadInput(f"the job has roles, so only they can have `{name}`. Move it into one.")
+    _refuse_beside_roles(options_given(submission))
     assert request.command
     commands, ports = ROLES.commands_in(submission.roles)
     command = replace(request.command, roles=commands, endpoints=request.command.endpoints + ports)

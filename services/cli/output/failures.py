@@ -21,12 +21,14 @@ def describe_failure(failure: Failure) -> Iterator[str]:
     is_gang = len(failure.hosts) > 1
     yield f"Run {failure.run} of job {failure.job} failed:"
     for host in failure.hosts:
-        first = " (failed first)" if is_gang and host.failed_first else ""
-        lines = ". Its last lines:" if host.last_lines else ""
-        yield f"  {host.host} {_ending(host)}{first}{lines}"
+        roles = f" ({', '.join(host.roles)})" if host.roles else ""
+        first = "failed first, and " if is_gang and host.failed_first else ""
+        lines = " Its last lines:" if host.last_lines else ""
+        yield printable(f"  {host.host}{roles} {first}{_ending(host)}.{lines}")
         yield from (f"    | {printable(line)}".rstrip() for line in host.last_lines)
 
 
 def _ending(host: HostFailure) -> str:
     code = "" if host.exit_code is None else f" with code {host.exit_code}"
-    return _ENDINGS[host.ending] + code
+    detail = f": {host.detail.rstrip('.')}" if host.detail else ""
+    return _ENDINGS[host.ending] + code + detail

@@ -1,13 +1,13 @@
 """The calls that submit and control jobs and read their output, and the handle on one job."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from typing import Any, Generic, TypeVar, Unpack
 
 import msgspec
 
 from tenure.schemas.errors import BadInput, Unavailable
-from tenure.schemas.http.job_options import Submission
+from tenure.schemas.http.job_options import Rerun, Submission
 from tenure.schemas.http.jobs import (
     MAX_BATCH_JOBS,
     MAX_PAGE_JOBS,
@@ -29,7 +29,12 @@ from tenure.schemas.http.output import (
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.notation import JobId, check_job
-from tenure.schemas.options.declarations import ChangeableOptions, Duration, JobOptions
+from tenure.schemas.options.declarations import (
+    ChangeableOptions,
+    Duration,
+    JobOptions,
+    RerunOptions,
+)
 from tenure.services.client import blocking
 from tenure.services.client.base import (
     FOR_EVER,
@@ -48,6 +53,7 @@ from tenure.services.client.submission import (
     in_seconds,
     keyed,
     prepare,
+    rerun_of,
     shows_keywords,
     terms_of,
 )
@@ -73,14 +79,25 @@ class JobCalls(BaseClient, Generic[Handle]):
     @call
     async def submit_prepared(self, submission: Submission) -> Handle:
         """Submit a job from `prepare`, and return once it is in the journal."""
-        submission = keyed(submission)
-        try:
-            accepted = await self._ask(request("POST", "jobs", submission), JobView)
-        except NoCluster:
-            raise
-        except Unavailable as error:
-            raise Unconfirmed(str(error), submission.key or "") from error
-        return self._job_class(self, accepted)
+        return await self._submit("jobs", keyed(submission))
+
+    @call
+    async def rerun(
+        self,
+        /,
+        job: JobId,
+        *,
+        failed: bool = False,
+        cancelled: bool = False,
+        environment: Mapping[str, str] | None = None,
+        **options: Unpack[RerunOptions],
+    ) -> Handle:
+        """Submit your own job again, with its command, environment and options, or those given.
+
+        With `failed` or `cancelled`, only such tasks of an array run, under their own indices.
+        """
+        body = rerun_of(options, environment, failed, cancelled)
+        return await self._submit(f"{await self._path(resolve_own_id(check_job(job)))}/rerun", body)
 
     @call
     async def submit_batch(self, submissions: Iterable[Submission]) -> list[BatchResult]:
@@ -287,6 +304,15 @@ class JobCalls(BaseClient, Generic[Handle]):
     async def output_sizes(self) -> list[OutputSize]:
         """The 100 jobs with the most stored output, of those whose output the caller may read."""
         return await self._ask(request("GET", "output"), list[OutputSize])
+
+    async def _submit(self, path: str, body: Submission | Rerun) -> Handle:
+        try:
+            accepted = await self._ask(request("POST", path, body), JobView)
+        except NoCluster:
+            raise
+        except Unavailable as error:
+            raise Unconfirmed(str(error), body.key or "") from error
+        return self._job_class(self, accepted)
 
     async def _path(self, job: JobId, retry_for: float | None = None) -> str:
         return f"jobs/{await id_of(self, job, retry_for=retry_for)}"

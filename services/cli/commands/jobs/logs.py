@@ -33,7 +33,7 @@ def configure_logs(parser: ArgumentParser) -> None:
     parser.add_argument("-n", "--tail", type=whole_number, metavar="N", help=meaning)
     meaning = "start each line with the time at which it was written"
     parser.add_argument("-t", "--timestamps", action="store_true", help=meaning)
-    meaning = "start each line with its host (default: if it is a gang, and there is no --host)"
+    meaning = "start each line with its host (default: for a gang, on a terminal)"
     parser.add_argument("--prefix", action=BooleanOptionalAction, help=meaning)
     meaning = "permanently delete the job's output; if it is still running, it stores no more"
     parser.add_argument("--delete", action="store_true", help=meaning)
@@ -100,13 +100,18 @@ def _print_output(args: Namespace) -> None:
         job.reference, follow=args.follow, times=args.timestamps, on_gap=printer.warn_of_gap, **only
     )
     if (first := next(chunks, None)) is not None:
-        by_default = args.prefix is None and args.host is None
+        by_default = args.prefix is None and args.host is None and _is_terminal()
         prefix = args.prefix or (by_default and _is_gang(client, job, first))
         chunks = chain([first], chunks)
         if prefix or args.timestamps:
             chunks = labelled_lines(chunks, hosts=prefix, times=args.timestamps)
         printer.write(chunks, name_hosts=not prefix)
     printer.require_whole()
+
+
+def _is_terminal() -> bool:
+    """A pipe or a file gets the job's bytes and no others, unless a flag asks for more."""
+    return bool(sys.stdout and sys.stderr) and sys.stdout.isatty() and sys.stderr.isatty()
 
 
 def _is_gang(client: Client, job: JobView, first: OutputChunk) -> bool:

@@ -9,6 +9,7 @@ import shutil
 import warnings
 from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -42,8 +43,11 @@ def run_submit(args: Namespace) -> None:
     if args.dry_run:
         _dry_run(submission, args.json)
         return
-    job = submit_job(submission)
-    if args.json:
+    print_submitted(submit_job(submission), args.json)
+
+
+def print_submitted(job: JobView, as_json: bool) -> None:
+    if as_json:
         print_json(job)
         return
     print(job.id, flush=True)
@@ -85,12 +89,18 @@ def submission_from(args: Namespace) -> Submission:
     return submission
 
 
-def submit_job(submission: Submission) -> JobView:
+@contextmanager
+def advice_on_outage() -> Iterator[None]:
     try:
-        job = JobClient(on_outage=note).submit_prepared(submission).accepted
+        yield
     except Unconfirmed as error:
         retry = f"To retry with no risk of two jobs, use --key={shlex.quote(error.key)}"
         raise Unavailable(f"{error.cause} {retry}") from error
+
+
+def submit_job(submission: Submission) -> JobView:
+    with advice_on_outage():
+        job = JobClient(on_outage=note).submit_prepared(submission).accepted
     _warn_if_min_runtime_cut(submission, job)
     _warn_of_file_per_host(submission, job)
     if job.name and not is_job_name(job.name):
