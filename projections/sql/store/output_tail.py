@@ -79,7 +79,7 @@ class OutputTail:
         parts = [
             p for p in await self._parts(job) if run in (None, p.run) and host in (None, p.host)
         ]
-        rows, gaps, room = [], [], MAX_TAIL_BYTES
+        rows, gaps, room = [], list[OutputGap](), MAX_TAIL_BYTES
         for number, group in groupby(parts, attrgetter("run")):
             if count <= 0 or gaps:
                 break

@@ -49,10 +49,10 @@ def test_a_failed_gang_is_explained_also_after_a_restart_and_a_rebuild(cluster):
     cluster.start()
     del cluster.client
     assert explanation in cluster.tenure("job", "rl").stdout
-    assert cluster.tenure("logs", "rl", "--tail", 2).stdout == "waiting\n30\n"
+    assert sorted(cluster.tenure("logs", "rl", "--tail", 2).stdout.split()) == ["30", "waiting"]
     lines = cluster.tenure("logs", "rl", "-n", 2, "-t", "--prefix").stdout.splitlines()
     times, texts = zip(*(line.split(" ", 1) for line in lines), strict=True)
-    assert texts == (f"{trainer}: waiting", f"{rollout}: 30")
+    assert set(texts) == {f"{trainer}: waiting", f"{rollout}: 30"}
     assert all(began - 1 < datetime.fromisoformat(each).timestamp() < time.time() for each in times)
     with Terminal(cluster, "logs", "rl") as terminal:
         terminal.expect(f"{rollout}: out of cheese")

@@ -206,8 +206,8 @@ async def test_the_store_expires_only_what_no_live_job_needs(either_lab):
         environments = [await backend.environments.find(each) is not None for each in digests]
         return environments, [bool((await backend.output.page(id, 0))[0]) for id in (1, 2)]
 
-    assert await kept_after(0.9) == ([True, True], [True, True])
-    assert await kept_after(1.1) == ([False, True], [True, True])
+    assert await kept_after(6.9) == ([True, True], [True, True])
+    assert await kept_after(7.1) == ([False, True], [True, True])
     assert await kept_after(31) == ([False, True], [False, True])
 
 

@@ -24,7 +24,7 @@ async def test_a_rerun_is_the_same_request_but_for_its_key_its_hold_and_what_is_
     terms = {"name": "train", "time_limit": 600, "warn_before": 60, "per_gpu": True, "umask": 0o77}
     terms |= {"image": "ubuntu", "mounts": ["/data"], "retries": 2, "after_any": [1]}
     await lab.admin.submit(**terms, environment={"SEED": "7"}, key="k", hold=True)
-    await lab.admin.post("jobs/2/change", {"memory": "1G"})
+    await lab.admin.post("jobs/2/change", {"priority": 3})
     await lab.admin.post("jobs/2/cancel")
     old = replace(await stored(lab, 2), key=None, hold=False)
     assert (await lab.admin.post("jobs/train/rerun", {}))["id"] == 3
