@@ -96,8 +96,9 @@ def _decisions_with_events(step: Step) -> Iterator[tuple[Event | None, Decision]
 
 def _exit_in(report: Leave | RunExited) -> HostExit:
     said = report.why if isinstance(report, Leave) else report
-    detail = clipped(said.detail) if isinstance(said, Exited | RunExited) else ""
-    return HostExit(report.host, report.ending, report.exit_code, detail)
+    if not isinstance(said, Exited | RunExited):
+        return HostExit(report.host, report.ending, report.exit_code)
+    return HostExit(said.host, said.ending, said.exit_code, clipped(said.detail), said.stalled)
 
 
 def _with_last_exit(run: RunSummary, event: Event | None) -> RunSummary:

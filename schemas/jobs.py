@@ -262,6 +262,7 @@ class HostExit(Frozen, frozen=True):
     ending: Ending
     exit_code: int | None = None
     detail: str = ""
+    stalled: bool = False
 
 
 class Why(Frozen, frozen=True):

@@ -58,8 +58,10 @@ def parse_array(text: str) -> Array:
             f"{text[:64]!r} is not an array. Write 0-9, or 1,5,7, or 0-98:2 for every second "
             "index, or 0-99%10 to run ten at once."
         )
-    spans = (Span(int(m[1]), int(m[2] or m[1]), int(m[3] or 1)) for m in found if m)
-    return Array(tuple(spans), int(limit or 0))
+    spans = tuple(Span(int(m[1]), int(m[2] or m[1]), int(m[3] or 1)) for m in found if m)
+    if not all(each.step for each in spans):
+        raise BadInput(f"the array {text[:64]!r} has a step of 0. Write it like 0-98:2.")
+    return Array(spans, int(limit or 0))
 
 
 def format_array(array: Array) -> str:

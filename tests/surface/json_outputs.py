@@ -29,6 +29,7 @@ COMMANDS = [
     ("release", "1"),
     ("wait", "1"),
     ("job", "1"),
+    ("rerun", "1 --hold"),
     ("requeue", "2"),
     ("cancel", "2"),
     ("shell", "--list"),

@@ -10,12 +10,14 @@ from tenure.projections.runs import RunSummary
 from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.jobs import Failure, HostFailure
+from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import Ending, HostExit, JobState, Outcome
 from tenure.schemas.notation import Reference
 from tenure.schemas.units import Millis, seconds_or_none
 from tenure.services.api.auth.roles import Action, is_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.replica.follower import with_timeout
+from tenure.services.api.replica.lookup import JobSelection
 from tenure.services.api.request import ApiRequest
 
 LAST_LINES = 10
@@ -30,7 +32,10 @@ async def get_failure(request: ApiRequest, id: FromPath[str]) -> Failure | None:
     that has failed. Only those who may read the job's output get its last lines.
     """
     backend = request.backend
-    selection = await backend.lookup.select(id)
+    return await failure_of(backend, await backend.lookup.select(id), request.user)
+
+
+async def failure_of(backend: Backend, selection: JobSelection, token: TokenView) -> Failure | None:
     failed = (job for job in selection.jobs if job.state is JobState.FAILED and job.runs)
     job = next(failed, None) if selection.is_array else selection.first
     if job is None or (run := await _failed_run(backend, job)) is None:
@@ -42,7 +47,7 @@ async def get_failure(request: ApiRequest, id: FromPath[str]) -> Failure | None:
         async with with_timeout("the database"):
             ended = {each.host: await tail.ended_at(job.id, run.run, each.host) for each in exits}
             exits = _in_order(run.exits, ended)
-            if is_allowed(request.user, Action.READ_PRIVATE, job.request.user):
+            if is_allowed(token, Action.READ_PRIVATE, job.request.user):
                 hosts = [each.host for each in exits[:HOSTS_WITH_LINES]]
                 lines = await tail.last_lines(job.id, run.run, LAST_LINES, hosts)
     roles = {member.host: tuple(each.role for each in member.roles) for member in run.members}
@@ -85,5 +90,6 @@ def _in_order(exits: Sequence[HostExit], ended: dict[str, Millis | None]) -> lis
 
 
 def _has_failed(exit: HostExit) -> bool:
-    has_crashed = exit.ending is Ending.EXITED and exit.exit_code != 0
+    """A gang that hangs is killed on all hosts at once, so their order says nothing."""
+    has_crashed = exit.ending is Ending.EXITED and exit.exit_code != 0 and not exit.stalled
     return has_crashed or exit.ending in (Ending.LAUNCH_FAILED, Ending.VANISHED)

@@ -104,7 +104,9 @@ def _with_roles(request: JobRequest, submission: Submission) -> JobRequest:
 
 
 def _with_options(request: JobRequest, given: Mapping[str, Any]) -> JobRequest:
-    for name, value in {**_implied_gpu_share(given), **given}.items():
+    # An exclusive job's number of hosts was worked out from its GPUs, so it must follow them.
+    hosts = {"hosts": 0} if request.needs.exclusive and "gpus" in given else {}
+    for name, value in {**_implied_gpu_share(given), **hosts, **given}.items():
         if (option := OPTIONS[name]).path:
             request = option.store(request, convert_named(name, option.kind.to_stored, value))
     if request.needs.shares_gpus and not request.gpus and "gpus" not in given:

@@ -147,7 +147,7 @@ def _require_known_indices(job: Job, new: JobRequest) -> None:
     """The script goes on seeing the first array's count and range, so its tasks divide up alike."""
     known = set(job.request.array.indices()) if job.request.array else set()
     spans = new.array.spans if new.array else ()
-    if not all(i in known for s in spans for i in range(s.first, s.last + 1, s.step or 1)):
+    if not all(i in known for s in spans for i in range(s.first, s.last + 1, s.step)):
         raise BadInput(
             f"job {job.id} came from sbatch, so a rerun can have only indices that it had. "
             "Give the script to sbatch again."

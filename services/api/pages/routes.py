@@ -21,6 +21,7 @@ from tenure.services.api.budgets.changes import BudgetEditor
 from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.checks import Wait, Whole, check_text
 from tenure.services.api.hosts.views import host_view, pool_views
+from tenure.services.api.jobs.failures import failure_of
 from tenure.services.api.jobs.views import JobViews, current_views, job_view
 from tenure.services.api.monitoring.reports import make_report
 from tenure.services.api.pages.context import context_at, current_context
@@ -205,6 +206,7 @@ async def job_page(request: ApiRequest, id: FromQuery[str]) -> str:
         job=job,
         reference=job.id if selection.is_array else job.reference,
         why=current_views(backend).why(selection.to_explain),
+        failure=await failure_of(backend, selection, request.user),
         usage=usage,
         decisions=decisions,
     )

@@ -52,7 +52,7 @@ ROUTES = {
     "POST jobs/2/release": ({"admin", "owner", "manager", "operator"}, None),
     "POST jobs/2/hold": ({"admin", "owner", "manager", "operator"}, None),
     "POST jobs/2/change": ({"admin", "owner"}, {"name": "new"}),
-    "POST jobs/2/rerun": ({"owner"}, {}),
+    "POST jobs/1/rerun": ({"owner"}, {}),
     "POST relay/jobs/2/enter": ({"owner"}, None),
     "GET jobs/2/workspace": ({"owner"}, None),
     "GET jobs/2/workspace/pieces?archive=a&number=0": ({"owner"}, None),

@@ -75,3 +75,14 @@ async def test_a_tail_crosses_uploads_and_runs_and_goes_on_from_its_cursor(eithe
     monkeypatch.setattr(output_tail, "MAX_TAIL_BYTES", 4)
     (gap,) = (await lab.admin.get("jobs/1/output", tail=2))["gaps"]
     assert gap["reason"] == output_tail.TAIL_TOO_LONG
+
+
+async def test_no_host_of_a_hung_gang_failed_first(lab):
+    await lab.admin.join("h-2")
+    await lab.admin.submit(gpus=16)
+    killed = {"job": 1, "run": 1, "ending": "exited", "exit_code": 137, "stalled": True}
+    for host in ("h-1", "h-2"):
+        await lab.admin.report("run_exited", host, **killed, detail="it hung")
+    await lab.admin.get("jobs/1", wait=30)
+    hosts = (await lab.admin.get("jobs/1/failure"))["hosts"]
+    assert [(each["failed_first"], each["detail"]) for each in hosts] == [(False, "it hung")] * 2

@@ -5,9 +5,10 @@ from msgspec.structs import replace
 from tenure.projections.sql.store.environments import KEPT_FOR
 from tenure.schemas.http.exec import RUN_TOKEN
 from tenure.schemas.http.people import Role
+from tenure.schemas.options.declarations import OPTIONS, RERUNNABLE, WaitOptions
 from tenure.schemas.units import DAY
 from tenure.services.api.server import expire
-from tests.support.api import Caller
+from tests.support.api import Caller, submission
 
 
 async def stored(lab, job):
@@ -125,3 +126,20 @@ async def test_only_the_owner_reruns_and_only_in_a_budget_of_theirs(lab):
     assert "tenure shell work" in await ada.refusal(400, "POST", "jobs/2/rerun", {})
     await ada.refusal(403, "POST", "jobs/1/rerun", {"budget": "language/eval"})
     await ada.refusal(400, "POST", "jobs/1/rerun", {"user": "admin"})
+
+
+async def test_an_exclusive_job_is_rounded_up_again(lab):
+    await lab.admin.join("h-2")
+    await lab.admin.submit(exclusive=True)
+    assert (await lab.admin.post("jobs/1/rerun", {"gpus": 9}))["gpus"] == 16
+
+
+async def test_a_step_of_0_is_refused(lab):
+    await lab.admin.submit()
+    for path, body in (("jobs", submission()), ("jobs/1/rerun", {})):
+        assert "step of 0" in await lab.admin.refusal(400, "POST", path, body | {"array": "0-3:0"})
+
+
+def test_a_rerun_takes_no_option_that_it_would_ignore():
+    """An option that is not stored needs code of its own in `reruns.py`, as these have."""
+    assert {name for name in RERUNNABLE if not OPTIONS[name].path} <= WaitOptions.__optional_keys__

@@ -1,5 +1,6 @@
 """The dashboard's routes, as HTTP. tests/services/web has them in a browser."""
 
+import base64
 import re
 
 import pytest
@@ -156,3 +157,14 @@ async def test_an_array_s_utilization_is_that_of_all_its_tasks(lab):
         "agent/h-1/usage", {"host": "h-1", "series": "a", "number": 1, "runs": runs}
     )
     await until(is_summed)
+
+
+async def test_a_failed_jobs_last_lines_are_text_and_private(lab):
+    await lab.admin.submit(name="train")
+    chunk = {"run": 1, "host": "h-1", "offset": 0, "data": base64.b64encode(b"<b>NaN").decode()}
+    await lab.admin.post("agent/h-1/jobs/1/output", chunk)
+    await lab.admin.end_run(1, code=7)
+    await lab.admin.get("jobs/1", wait=30)
+    assert "<code>&lt;b&gt;NaN</code>" in (await fetch(lab.admin, "/pages/job?id=train"))[1]
+    _, page = await fetch(await lab.caller("bob", Role.RESEARCHER, "vision"), "/pages/job?id=1")
+    assert "Run 1 failed" in page and "NaN" not in page
