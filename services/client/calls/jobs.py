@@ -97,7 +97,7 @@ class JobCalls(BaseClient, Generic[Handle]):
         With `failed` or `cancelled`, only such tasks of an array run, under their own indices.
         """
         body = rerun_of(options, environment, failed, cancelled)
-        return await self._submit(f"{await self._path(resolve_own_id(check_job(job)))}/rerun", body)
+        return await self._submit(f"{await self._path_to_act_on(job)}/rerun", body)
 
     @call
     async def submit_batch(self, submissions: Iterable[Submission]) -> list[BatchResult]:
@@ -317,10 +317,14 @@ class JobCalls(BaseClient, Generic[Handle]):
     async def _path(self, job: JobId, retry_for: float | None = None) -> str:
         return f"jobs/{await id_of(self, job, retry_for=retry_for)}"
 
+    async def _path_to_act_on(self, job: JobId) -> str:
+        check_job(job)  # `resolve_own_id` would turn any object into a name.
+        return await self._path(resolve_own_id(job))
+
     async def _control(
         self, job: JobId, verb: str, body: object = None, run: int | None = None
     ) -> Request:
-        path = await self._path(resolve_own_id(check_job(job)))
+        path = await self._path_to_act_on(job)
         return request("POST", f"{path}/{verb}", body, slow=True, run=run)
 
 

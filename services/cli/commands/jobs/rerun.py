@@ -37,8 +37,10 @@ def run_rerun(args: Namespace) -> None:
     if args.current_env:
         options["environment"] = os.environ
     old = client.job(args.job)
+    # Inside an array's first task, the bare id would mean only that task.
+    whole = f"{old.id}_*" if old.tasks else old.reference
     with advice_on_outage():
-        job = client.rerun(old.reference, failed=args.failed, cancelled=args.cancelled, **options)
+        job = client.rerun(whole, failed=args.failed, cancelled=args.cancelled, **options)
     _note_other_tasks(old, args)
     print_submitted(job.accepted, args.json)
 
