@@ -31,6 +31,7 @@ COMMANDS = [
     ("release", "1"),
     ("wait", "1"),
     ("job", "1"),
+    ("rerun", "1 --hold"),
     ("requeue", "2"),
     ("cancel", "2"),
     ("submit", "--gpus 1 --endpoint web -- sh serve.sh"),

@@ -108,7 +108,7 @@ def _print_job(job: JobView) -> None:
 
 
 def _role_row(job: JobView, role: RoleView) -> tuple[object, ...]:
-    asked = as_flags({"gpus": role.gpus} | options_shown(role.needs))
+    asked = as_flags(({"gpus": role.gpus} if role.gpus else {}) | options_shown(role.needs))
     hosts = [host_and_gpus(each.host, each.gpus) for each in job.grants if each.role == role.name]
     name = f"{role.name} (leader)" if role.leader else role.name
     command = role.command and shlex.join(role.command)
