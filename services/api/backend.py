@@ -10,8 +10,8 @@ from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
 from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
-from tenure.projections.sql.store.secrets import Secrets
 from tenure.projections.sql.store.output_tail import OutputTail
+from tenure.projections.sql.store.secrets import Secrets
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
