@@ -35,7 +35,17 @@ COMMANDS = [
     ("requeue", "2"),
     ("cancel", "2"),
     ("submit", "--gpus 1 --endpoint web -- sh serve.sh"),
-    ("endpoint", "3 --timeout 1m"),
+    ("endpoint", "4 --timeout 1m"),
+    ("secret set", "KEY"),
+    ("secret list", ""),
+    ("key add", ""),
+    ("key rotate", ""),
+    ("key reencrypt", ""),
+    ("key list", ""),
+    ("secret remove", "KEY"),
+    ("notify set", "--on failed"),
+    ("notify", ""),
+    ("notify off", ""),
     ("shell", "--list"),
     ("budgets", ""),
     ("budget create", "b"),
@@ -94,6 +104,7 @@ def json_outputs(cluster):
         with (
             chdir(cluster.folder),
             patch.dict(os.environ, TENURE_HOME=str(home)),
+            patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"typed"))),
             redirect_stdout(io.TextIOWrapper(io.BytesIO())) as out,
         ):
             assert main(f"{flags} --json{dashes}{program}".split()) == 0 or command == "doctor"

@@ -46,6 +46,7 @@ ROUTES = {
     "GET jobs/1": (PEOPLE, None),
     "GET jobs/1/why": (PEOPLE, None),
     "GET jobs/1/failure": (PEOPLE, None),
+    "GET jobs/1/endpoint": ({"admin", "owner"}, None),
     "GET jobs/1/output": ({"admin", "owner", "auditor"}, None),
     "DELETE jobs/1/output": ({"admin", "owner"}, None),
     "GET output": (PEOPLE - {"operator"}, None),
@@ -112,6 +113,7 @@ ROUTES = {
 NOTHING_TO_ACT_ON = {
     "POST relay/jobs/2/enter": 409,
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
+    "GET jobs/1/endpoint": 404,
     "DELETE shells/none": 404,
     "POST secrets": 400,  # This API has no key.
     "DELETE secrets?name=KEY": 404,
