@@ -250,6 +250,7 @@ _FOR_ROLES = (
 )
 _DECLARED = options_of(ResourceOptions) | options_of(PlacementOptions) | options_of(RunOptions)
 ROLES = RoleTables({name: _DECLARED[name] for name in _FOR_ROLES})
+RoleTerms = ROLES.table_type
 
 
 class KeywordOptions(TypedDict, total=False):

@@ -80,6 +80,7 @@ from tenure.schemas.jobs import (
     Why,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
+from tenure.schemas.options.declarations import RoleTerms
 from tenure.schemas.roles import JobRole, RoleCommand, RoleHosts, RolePart
 from tenure.schemas.usage import PastUse
 
@@ -168,6 +169,7 @@ __all__ = [
     "RoleCommand",
     "RoleHosts",
     "RolePart",
+    "RoleTerms",
     "RoleView",
     "RunView",
     "Scope",

@@ -46,7 +46,7 @@ class Ranks:
     @property
     def failed_role(self) -> str:
         rank = self._first_failed_rank
-        return "" if rank is None else self._request.ranks[rank].get("TENURE_ROLE", "")
+        return "" if rank is None else self._request.role_of(rank)
 
     @property
     def any_running(self) -> bool:
@@ -63,9 +63,9 @@ class Ranks:
             if self._request.ranks:
                 self._failures, failures = os.pipe()
                 os.set_blocking(self._failures, False)
-                self.tee_pid, output, errors = output_tee.start(self._request, capture)
-                pipes = ChildPipes(output, errors, failures)
-                writers.update(pipes)
+                self.tee_pid, by_role = output_tee.start(self._request, capture)
+                pipes = {role: ChildPipes(*own, failures) for role, own in by_role.items()}
+                writers.update(*pipes.values())
                 self._start_all(pipes, is_cancelled)
         finally:
             for writer in writers:
@@ -122,12 +122,13 @@ class Ranks:
         if self._failures is not None:
             os.close(self._failures)
 
-    def _start_all(self, pipes: ChildPipes, is_cancelled: IsCancelled) -> None:
-        if self._suspender and (namespace := self._suspender.start(pipes)):
+    def _start_all(self, pipes: Mapping[str, ChildPipes], is_cancelled: IsCancelled) -> None:
+        if self._suspender and (namespace := self._suspender.start(pipes[""])):
             self.namespace, self._running = namespace, dict(namespace.ranks)
             return
         for rank in range(len(self._request.ranks)):
-            self._running[self._start_one(rank, pipes, is_cancelled)] = rank
+            own = pipes[self._request.role_of(rank)]
+            self._running[self._start_one(rank, own, is_cancelled)] = rank
 
     def _start_one(self, rank: int, pipes: ChildPipes, is_cancelled: IsCancelled) -> int:
         """If a spawn fails, a fork tries again, because that can report what is wrong."""

@@ -138,6 +138,9 @@ class RunRequest(NamedTuple):
             role_ranks=[RoleRank(*fields) for fields in flat.role_ranks],
         )
 
+    def role_of(self, rank: int) -> str:
+        return self.ranks[rank]["TENURE_ROLE"] if self.role_ranks else ""
+
     def for_rank(self, rank: int) -> "RunRequest":
         """The request as one process sees it, with its role's command and GPUs."""
         if not self.role_ranks:

@@ -10,7 +10,7 @@ from tests.support.live import LiveCluster, pretend_config
 from tests.support.network import certify
 from tests.support.waiting import wait_until
 
-CONFIG = pretend_config(hosts=3, budgets={"rl": 1, "other": 1}, grace="20s")
+CONFIG = pretend_config(hosts=3, budgets={"small": 1, "rl": 1000, "large": 1_000_000}, grace="20s")
 JOB_FILE = f"""
 name = "ppo"
 budget = "rl"
@@ -56,7 +56,7 @@ ROLE = """
         except OSError:
             time.sleep(0.1)
     names = "TENURE_ROLE TENURE_ROLE_RANK TENURE_ROLE_ROLLOUT_HOSTS CUDA_VISIBLE_DEVICES"
-    print(*(os.environ[name] for name in names.split()), got.decode(), flush=True)
+    print(" ".join([*(os.environ[name] for name in names.split()), got.decode()]))
     while not (os.environ["TENURE_ROLE"] == "trainer" and pathlib.Path("trained").exists()):
         time.sleep(0.1)
 """
@@ -79,17 +79,16 @@ def cluster(tmp_path_factory):
         yield made
 
 
-def lines_of_run(cluster, job, run):
+def await_reports(cluster, job, run):
     def lines():
-        found = [li for li in cluster.output(job).splitlines() if f"reward of run {run}" in li]
-        return len(found) == 3 and sorted(line[line.find("trainer") :] for line in found)
+        return cluster.output(job).count(f"reward of run {run}") == 3
 
-    return wait_until(lines, f"each role to report in run {run}")
+    wait_until(lines, f"each role to report in run {run}")
 
 
 def test_it_is_promised_preempted_and_resumed_whole_and_a_second_job_finds_it(cluster):
     client, sleep = cluster.client, ["sleep", "1000"]
-    blocker = client.submit(sleep, gpus=24, budget="other", min_runtime="1h")
+    blocker = client.submit(sleep, gpus=24, budget="small", min_runtime="1h")
     cluster.await_state(blocker.id, "running")
     job = cluster.submit("--file", "ppo.toml", "--min-runtime", "2s")
     wait_until(lambda: client.why(job).start_by, "its promised start")
@@ -98,16 +97,15 @@ def test_it_is_promised_preempted_and_resumed_whole_and_a_second_job_finds_it(cl
     blocker.cancel()
     first = cluster.tenure("endpoint", job, "reward").stdout.strip()
     assert urlopen(f"http://{first}").read() == b"reward of run 1"
-    lines_of_run(cluster, job, 1)
+    await_reports(cluster, job, 1)
     grants = {(each.role, each.host): each.gpus for each in client.job(job).grants}
     rollout = [host for role, host in grants if role == "rollout"]
     for rank, host in enumerate(rollout):
         gpus = ",".join(map(str, grants["rollout", host]))
-        assert f"rollout {rank} {','.join(rollout)} {gpus} reward" in cluster.output(job)
+        assert f"[rollout] rollout {rank} {','.join(rollout)} {gpus} reward" in cluster.output(job)
     assert sorted(map(len, grants.values())) == [0, 4, 4, 8]
 
-    cluster.tenure("budget", "set", "other", "--weight", "1000000")
-    rival = client.submit(sleep, gpus=24, budget="other", min_runtime="1h")
+    rival = client.submit(sleep, gpus=24, budget="large", min_runtime="1h")
     cluster.await_state(rival.id, "running")
     assert [run.outcome for run in client.job(job).runs] == ["preempted"]
     assert not [each for each in cluster.processes() if ".py" in " ".join(each.cmdline()[1:2])]
@@ -116,7 +114,7 @@ def test_it_is_promised_preempted_and_resumed_whole_and_a_second_job_finds_it(cl
     rival.cancel()
     asker.wait()
     assert asker.output() == "reward of run 2\n"
-    lines_of_run(cluster, job, 2)
+    await_reports(cluster, job, 2)
 
     (cluster.folder / "trained").touch()
     assert "its leader, trainer" in cluster.await_state(job, "succeeded")["reason"]
@@ -141,7 +139,7 @@ def test_the_others_are_stopped_when_a_leader_on_their_host_succeeds(cluster):
         "server": {"command": ["sh", "-c", server]},
     }
     job = cluster.client.submit(roles=roles, budget="rl", folder=cluster.folder)
-    assert job.wait().state == "succeeded" and "stopped" in job.output()
+    assert job.wait().state == "succeeded" and "[server] stopped\n" in job.output()
 
 
 def test_an_endpoint_is_its_owners_alone(cluster):
