@@ -1,0 +1,79 @@
+"""The API's JSON for snapshots and results. The listings in it are in schemas/files.py."""
+
+from tenure.schemas.files import Entry, Unsaved
+from tenure.schemas.frozen import Frozen
+from tenure.schemas.units import MIB
+
+# The most that one request sends or asks for.
+MAX_BATCH_BYTES = 4 * MIB
+MAX_BATCH_PIECES = 500
+
+
+class SnapshotLimits(Frozen, frozen=True):
+    """The largest snapshot that the cluster takes."""
+
+    max_bytes: int
+    max_files: int
+
+
+class SnapshotReceipt(Frozen, frozen=True):
+    """A snapshot is stored once no piece is `missing`. A job then names it by its `digest`."""
+
+    digest: str
+    missing: tuple[str, ...]
+
+
+class ResultsReceipt(Frozen, frozen=True):
+    """A change to a job's results is stored once no piece is `missing`, and no file is too much."""
+
+    missing: tuple[str, ...] = ()
+    over_limit: tuple[bytes, ...] = ()
+
+
+class RunFiles(Frozen, frozen=True):
+    """What one host's part of a run starts with.
+
+    While a host is `awaited`, it is still sending an earlier run's files, and the rest is empty.
+    `lost_on` are hosts that were lost before they had sent those of the last run.
+    """
+
+    entries: tuple[Entry, ...] = ()
+    subfolder: bytes = b""
+    unsaved: tuple[Unsaved, ...] = ()
+    commit: str = ""  # as the last run found it, or else as submitted
+    awaited: str = ""
+    lost_on: tuple[str, ...] = ()
+
+
+class JobResults(Frozen, frozen=True):
+    """The kept files of a job, or of the task with this `index`, and what is known to be missing.
+
+    `lost_on` are hosts that were lost before they had sent the files of its last run.
+    """
+
+    job: str
+    index: int | None
+    entries: tuple[Entry, ...]
+    unsaved: tuple[Unsaved, ...] = ()
+    lost_on: tuple[str, ...] = ()
+
+
+class ResultsPage(Frozen, frozen=True):
+    """Pass `next` as `after` until it is null. `awaited` names a host that is still sending."""
+
+    jobs: tuple[JobResults, ...]
+    next: int | None
+    awaited: str = ""
+    is_live: bool = False  # The job, or a task of the array, is queued or running.
+
+
+class Fetched(Frozen, frozen=True):
+    """What `fetch` copied: the number of `files`, and their `size` in bytes.
+
+    `missing` says what the job wrote and was not kept. `notes` has all else that is worth knowing.
+    """
+
+    files: int
+    size: int
+    missing: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,276 @@
+"""A run's files on this host: fetched before it starts, and saved after it ends.
+
+A run starts with the job's snapshot and results, once earlier runs' hosts have sent theirs. When
+it ends, its exit is reported and its GPUs are freed while `results_upload.py` sends what it has
+changed. The end of its output follows, and that tells readers and the next run that all is there.
+"""
+
+import asyncio
+import logging
+import os
+from collections import OrderedDict
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import msgspec
+from msgspec.structs import replace
+
+from tenure.schemas.assignment import AssignedRun, Launch
+from tenure.schemas.files import RESULTS, WORK, Entry, FileKind, digests_in
+from tenure.schemas.http.files import RunFiles
+from tenure.schemas.system.file_trees import inside, write_tree
+from tenure.schemas.system.retry import retry
+from tenure.schemas.units import MIB, seconds
+from tenure.schemas.wording import first_few
+from tenure.services.agent.blocking_call import IoThreads
+from tenure.services.agent.links.link import ControlLink, Rejected
+from tenure.services.agent.reconciler import RunId
+from tenure.services.agent.runs import job_folder
+from tenure.services.agent.runs.code_changes import describe_code_change
+from tenure.services.agent.runs.job_folder import OwnerThread
+from tenure.services.agent.runs.results_upload import FilesRecord, GivenFile, ResultsUpload
+from tenure.services.agent.supervisor.linux import boot_seconds
+from tenure.services.agent.supervisor.run_folder import RESULTS_VARIABLE, RunFolder, RunRequest
+
+CACHED_BYTES = 128 * MIB
+TRANSFERS_AT_ONCE = 4  # Each holds a few pieces in memory.
+
+logger = logging.getLogger(__name__)
+
+
+class Transfers:
+    """What all the runs of one agent share. An array's tasks fetch their snapshot only once."""
+
+    def __init__(self) -> None:
+        self.slots = asyncio.Semaphore(TRANSFERS_AT_ONCE)
+        self._cached: OrderedDict[str, bytes] = OrderedDict()  # the least recently used first
+        self._cached_bytes = 0
+
+    async def receive(
+        self, link: ControlLink, host: str, job: int, shared: set[str], digests: list[str]
+    ) -> list[bytes]:
+        """Only the pieces in `shared` are cached."""
+        async with self.slots:
+            found = {each: self._cached[each] for each in digests if each in self._cached}
+            if lacking := [each for each in digests if each not in found]:
+                received = await retry(partial(link.run_pieces, host, job, lacking))
+                found.update(zip(lacking, received, strict=True))
+        for digest in shared.intersection(found):
+            self._cached_bytes += len(found[digest]) - len(self._cached.pop(digest, b""))
+            self._cached[digest] = found[digest]
+        while self._cached_bytes > CACHED_BYTES:
+            self._cached_bytes -= len(self._cached.popitem(last=False)[1])
+        return [found[digest] for digest in digests]
+
+
+class LocalFiles:
+    def __init__(
+        self,
+        host: str,
+        id: RunId,
+        run_folder: RunFolder,
+        link: ControlLink,
+        io: IoThreads,
+        transfers: Transfers,
+    ) -> None:
+        self.cluster = ""
+        self._host = host
+        self._id = id
+        self._run_folder = run_folder
+        self._link = link
+        self._io = io
+        self._transfers = transfers
+        self._record: FilesRecord | None = None  # None while the run has no folder
+        self._making: asyncio.Future[FilesRecord] | None = None
+        self._owner: OwnerThread | None = None
+        self._listing = RunFiles()
+        self._notes: list[str] = []
+        self._is_at_usual_path = True
+        self._waited_seconds = 0.0
+
+    def adopt(self) -> None:
+        """It blocks."""
+        with suppress(OSError, ValueError):
+            stored = self._run_folder.files.read_bytes()
+            self._record = msgspec.msgpack.decode(stored, type=FilesRecord)
+
+    def discard(self) -> None:
+        """Removes the folder of a run that an earlier agent never launched. It blocks."""
+        if self._record:
+            job_folder.remove_folder(Path(self._record.folder))
+
+    async def prepare(self, run: AssignedRun, launch: Launch, account: str | None) -> None:
+        """Makes the run's folder, and fills it. Raises OSError if that cannot be done."""
+        if not launch.keeps_files:
+            return
+        began = boot_seconds()
+        try:
+            if launch.command.snapshot or run.run > 1:
+                await self._await_listing()
+            # A run that is called off meanwhile must still learn of its folder, to remove it.
+            self._making = asyncio.ensure_future(self._io.run(self._make_folder, launch, account))
+            record = await asyncio.shield(self._making)
+            if not record.is_filled:
+                await self._fill(record)
+        except Rejected as error:
+            raise OSError(0, f"the API did not give its files: {error}") from error
+        except OSError as error:
+            fault = f"its files cannot be put in {launch.site.local_folder}: {error.strerror}"
+            raise OSError(error.errno, fault) from error
+        self._note_losses(launch)
+        if launch.checks_commit and self._host == run.hosts[0] and not run.image:
+            last = self._listing.commit or launch.command.commit
+            self._notes += await describe_code_change(
+                self._link, self._host, self._id, launch.command.folder, account, last
+            )
+        self._waited_seconds = boot_seconds() - began
+
+    def moved_into_snapshot(self, launch: Launch) -> Launch:
+        """The launch, with its folder and the paths of its code moved to the snapshot's copy."""
+        if not (self._record and launch.command.snapshot):
+            return launch
+        copy, subfolder = inside(Path(self._record.folder), WORK), self._listing.subfolder
+        source = Path(launch.command.folder, *[".."] * len(Path(os.fsdecode(subfolder)).parts))
+        top = os.fsencode(os.path.normpath(source)).rstrip(b"/")
+        code = {top + e.path.removeprefix(WORK): e for e in self._listing.entries if not e.run}
+
+        def moved(path: str, kind: FileKind) -> str:
+            whole = os.fsencode(os.path.normpath(path))
+            found = Entry(b"", FileKind.FOLDER) if whole == top else code.get(whole)
+            return f"{copy}{os.fsdecode(whole[len(top) :])}" if found and found.kind is kind else path
+
+        # A folder among its arguments is likelier to be for its output, and so stays as it is.
+        argv = tuple(moved(word, FileKind.FILE) for word in launch.command.argv)
+        environment = launch.environment
+        if environment and "PYTHONPATH" in environment:
+            folders = (moved(each, FileKind.FOLDER) for each in environment["PYTHONPATH"].split(":"))
+            environment = environment | {"PYTHONPATH": ":".join(folders)}
+        command = replace(launch.command, argv=argv, folder=str(inside(copy, subfolder)))
+        return replace(launch, command=command, environment=environment)
+
+    def add_to(self, request: RunRequest) -> RunRequest:
+        """The time limit kept running meanwhile, so its warning comes that much sooner."""
+        if not self._record:
+            return request
+        folder, container = self._record.folder, request.container
+        if warn_after := request.warn_after_seconds:
+            warn_after = max(warn_after - self._waited_seconds, warn_after / 2)
+        return request._replace(
+            variables=request.variables | {RESULTS_VARIABLE: str(inside(Path(folder), RESULTS))},
+            container=container and container._replace(mounts=(folder, *container.mounts)),
+            # A dump names its open files by their paths, which the next run would not have.
+            suspend=request.suspend if self._is_at_usual_path else None,
+            notes=self._notes,
+            warn_after_seconds=warn_after,
+        )
+
+    async def has_changes(self) -> bool:
+        """Call it once the run has ended. If there is nothing to `save`, its folder is removed."""
+        if self._making:
+            await asyncio.wait([self._making])
+        if self._owner:
+            await self._owner.close()
+        if self._record and await self._io.run(self._remove_if_unused, self._record):
+            self._record = None
+        return self._record is not None
+
+    async def save(self, with_caches: bool) -> str:
+        """Saves the run's files through any outage. Returns a note for its output, or nothing."""
+        assert self._record
+        record, unsaved = self._record, None
+        ended = await asyncio.to_thread(self._set_aside, record)
+        owner = OwnerThread(record.account)
+        try:
+            if record.is_filled:
+                slots = self._transfers.slots
+                upload = ResultsUpload(self._link, self._host, self._id, record, owner, slots)
+                unsaved = await upload.run(ended, with_caches)
+        finally:
+            await owner.close()
+        if unsaved:
+            logger.warning("job %d: %s", self._id.job, unsaved, extra=self._id._asdict())
+        await asyncio.to_thread(self._finish, record, None if unsaved else ended)
+        return f"{unsaved}." if unsaved else ""
+
+    async def _await_listing(self) -> None:
+        ask = partial(self._link.run_files, self._host, self._id.job)
+        while (listing := await retry(ask)).awaited:
+            pass  # Each request has waited at the API.
+        self._listing = listing
+
+    def _make_folder(self, launch: Launch, account: str | None) -> FilesRecord:
+        site = launch.site
+        usual = job_folder.usual_path(site.local_folder, self.cluster, self._id.job)
+        folder = job_folder.make_folder(usual, account)
+        self._is_at_usual_path = folder == usual
+        has_files = launch.command.snapshot or self._listing.entries or self._listing.unsaved
+        ended = f"{folder}{job_folder.ENDED}{self._id.run}-{os.urandom(4).hex()}"
+        limits = site.max_results_mib, site.keep_files
+        return self._write(FilesRecord(str(folder), ended, account, *limits, not has_files))
+
+    def _write(self, record: FilesRecord) -> FilesRecord:
+        self._record = self._record or record
+        self._run_folder.path.mkdir(exist_ok=True)
+        self._run_folder.files.write_bytes(msgspec.msgpack.encode(record))
+        self._record = record
+        return record
+
+    async def _fill(self, record: FilesRecord) -> None:
+        self._owner = owner = OwnerThread(record.account)
+        folder, entries = Path(record.folder), self._listing.entries
+        code = digests_in(each for each in entries if not each.run)
+        receive = partial(self._transfers.receive, self._link, self._host, self._id.job, code)
+        await owner(partial(inside(folder, WORK).mkdir, 0o700))
+        await write_tree(folder, entries, receive, owner)
+        ranks = {each.path: each.rank for each in entries if each.run}
+        given = {
+            found.path: GivenFile(job_folder.stamp_of(found), ranks.get(found.path))
+            for found in await owner(partial(job_folder.list_files, folder))
+        }
+        filled = replace(record, is_filled=True, given=given)
+        self._making = asyncio.ensure_future(self._io.run(self._write, filled))
+        await asyncio.shield(self._making)
+        await self._take_back_unsaved(folder, owner)
+
+    async def _take_back_unsaved(self, folder: Path, owner: OwnerThread) -> None:
+        """What an earlier run could not save is still there, if that run was on this host."""
+        for unsaved in self._listing.unsaved:
+            left = folder.parent / Path(unsaved.folder).name
+            if unsaved.host == self._host and job_folder.ENDED in left.name:
+                with suppress(OSError):
+                    await owner(partial(job_folder.move_files, left, folder))
+                    await asyncio.to_thread(job_folder.remove_folder, left)
+                    continue
+            self._notes.append(f"this run lacks files: {unsaved}.")
+
+    def _note_losses(self, launch: Launch) -> None:
+        listing = self._listing
+        if listing.lost_on and (launch.command.snapshot or listing.entries):
+            self._notes.append(
+                f"what run {self._id.run - 1} wrote on {first_few(listing.lost_on)} was lost with "
+                "the host. This run has the files that were kept before it."
+            )
+
+    def _remove_if_unused(self, record: FilesRecord) -> bool:
+        if record.given or not job_folder.remove_if_unused(Path(record.folder)):
+            return False
+        with suppress(OSError):
+            self._run_folder.files.unlink(missing_ok=True)
+            Path(record.folder).rmdir()
+        return True
+
+    def _set_aside(self, record: FilesRecord) -> Path:
+        """This frees the usual path for the job's next run. An earlier agent may have done it."""
+        if not os.path.lexists(ended := Path(record.ended_folder)):
+            with suppress(OSError):
+                Path(record.folder).rename(ended)
+        return ended
+
+    def _finish(self, record: FilesRecord, saved: Path | None) -> None:
+        """The record goes first, or a later agent would take removed files for deleted ones."""
+        with suppress(OSError):
+            self._run_folder.files.unlink()
+        if saved:
+            job_folder.remove_folder(saved)
+        job_folder.remove_old_folders(Path(record.folder).parent, seconds(record.kept_for))

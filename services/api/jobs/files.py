@@ -1,0 +1,211 @@
+"""The routes by which people store snapshots, and fetch or delete their jobs' results.
+
+Hosts send a run's results after it has ended (see `hosts/files.py`), and send the end of its output
+only after those. So a run's results are whole once its output is.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from litestar import delete, get, post
+from litestar.params import FromPath, FromQuery, JSONBody
+
+from tenure.projections.runs import LateOutput
+from tenure.projections.sql.store.files import OF_SNAPSHOTS
+from tenure.projections.sql.store.output import Stored
+from tenure.projections.state.jobs import Job
+from tenure.schemas.errors import BadInput
+from tenure.schemas.files import (
+    MAX_FILES,
+    PIECE_BYTES,
+    FolderSnapshot,
+    find_listing_fault,
+    format_bytes,
+    is_digest,
+    is_inner_path,
+)
+from tenure.schemas.http.files import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_PIECES,
+    JobResults,
+    ResultsPage,
+    SnapshotLimits,
+    SnapshotReceipt,
+)
+from tenure.schemas.http.protocol import Conflict, NotFound
+from tenure.schemas.notation import Reference, parse_reference
+from tenure.schemas.units import MIB, format_duration, format_size
+from tenure.services.api import checks
+from tenure.services.api.auth.roles import Action, require_allowed
+from tenure.services.api.backend import Backend
+from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.replica.notifier import deadline_in, notified
+from tenure.services.api.request import ApiRequest
+
+POLL_SECONDS = 0.5  # This API is not notified of what another API stores.
+TASKS_PER_PAGE = 200
+
+
+class Senders(NamedTuple):
+    """The hosts of a job's ended runs that are still sending, and those that never will."""
+
+    awaited: list[LateOutput]
+    lost: list[LateOutput]
+
+    def lost_on(self, run: int) -> tuple[str, ...]:
+        return tuple(part.host for part in self.lost if part.run == run)
+
+
+@get("/snapshots", action=Action.SUBMIT)
+async def get_snapshot_limits(request: ApiRequest) -> SnapshotLimits:
+    """Get the limits on a snapshot, to refuse a folder that is too large before reading it."""
+    return SnapshotLimits(request.backend.cluster.config.jobs.max_snapshot_mib * MIB, MAX_FILES)
+
+
+@post("/snapshots", action=Action.SUBMIT, status_code=200)
+async def add_snapshot(
+    request: ApiRequest, data: JSONBody[FolderSnapshot], user: FromQuery[str | None] = None
+) -> SnapshotReceipt:
+    """Store a snapshot for your jobs. If pieces are missing, send them, and then this again."""
+    backend, owner = request.backend, _owner(request, user)
+    if fault := find_listing_fault(data.entries):
+        raise BadInput(fault)
+    if data.subfolder and not is_inner_path(data.subfolder):
+        raise BadInput("`subfolder` is not a path inside the snapshot. Leave it out for the top.")
+    config = backend.cluster.config
+    if (size := sum(each.size for each in data.entries)) > config.jobs.max_snapshot_mib * MIB:
+        raise BadInput(
+            f"the snapshot has {format_bytes(size)}, and the limit is "
+            f"{format_size(config.jobs.max_snapshot_mib)} (max_snapshot). Leave data out of it."
+        )
+    return await backend.files.add_snapshot(owner, data, config, backend.follower.now())
+
+
+@post("/snapshots/pieces", action=Action.SUBMIT, status_code=200)
+async def add_snapshot_pieces(
+    request: ApiRequest, data: JSONBody[list[bytes]], user: FromQuery[str | None] = None
+) -> int:
+    """Store pieces of a snapshot's files, and return their number."""
+    await store_pieces(request.backend, _owner(request, user), OF_SNAPSHOTS, data)
+    return len(data)
+
+
+@get("/jobs/{id:str}/results", action=Action.READ_PRIVATE)
+async def list_results(
+    request: ApiRequest, id: FromPath[str], after: Whole = 0, wait: Wait = 0
+) -> ResultsPage:
+    """List the files that are kept of a job, or of an array's tasks from the place `after` on.
+
+    With `wait`, it waits for a host that is still sending those of a run that has ended.
+    """
+    backend, first = request.backend, await request.backend.lookup.job_or_task(id)
+    require_allowed(request.user, Action.READ_PRIVATE, first.request.user)
+    is_array = first.array == first.id and parse_reference(id).task is None
+    size = first.request.size if is_array else 1
+    checks.check_range("after", after, most=size - 1)
+    ids = range(first.id + after, first.id + min(size, after + TASKS_PER_PAGE))
+    tasks = await backend.lookup.jobs(ids)
+    is_live = any(task.ended is None for task in tasks)
+    senders = await senders_after_waiting(backend, tasks, wait)
+    if awaited := [part.host for each in senders.values() for part in each.awaited]:
+        return ResultsPage((), after, awaited[0], is_live)
+    found, count, stored = [], 0, await backend.files.jobs_with_results(ids)
+    for task in tasks:
+        _require_unexpired(backend, task)
+        lost_on = senders[task.id].lost_on(task.runs)
+        if task.id in stored or lost_on:
+            kept = await backend.files.results(task.id)
+            index = task.index if is_array else None
+            found.append(JobResults(_reference(task), index, kept.entries, kept.unsaved, lost_on))
+            count += len(kept.entries)
+        after += 1
+        if count >= MAX_FILES:
+            break
+    return ResultsPage(tuple(found), after if after < size else None, is_live=is_live)
+
+
+@post("/jobs/{id:str}/results/pieces", action=Action.READ_PRIVATE, status_code=200)
+async def read_result_pieces(
+    request: ApiRequest, id: FromPath[str], data: JSONBody[list[str]]
+) -> list[bytes]:
+    """Get the pieces with these digests, of the files that are kept of one job or task."""
+    job = await request.backend.lookup.job_or_task(id)
+    require_allowed(request.user, Action.READ_PRIVATE, job.request.user)
+    check_digests(data)
+    return await request.backend.files.read_pieces(job.request.user, [job.id], data)
+
+
+@delete("/jobs/{id:str}/results", action=Action.DELETE_OUTPUT, status_code=200)
+async def delete_results(request: ApiRequest, id: FromPath[str]) -> int:
+    """Delete the files that are kept of a job or an array, and return their size in bytes."""
+    selection = await request.backend.lookup.select(id)
+    owner, ids = selection.first.request.user, range(selection.first.id, selection.jobs[-1].id + 1)
+    require_allowed(request.user, Action.DELETE_OUTPUT, owner)
+    if selection.live:
+        raise Conflict(f"job {id} has not ended, and its next run needs its files. Cancel it first.")
+    return await request.backend.files.delete_results(owner, ids)
+
+
+async def senders_after_waiting(
+    backend: Backend, jobs: Sequence[Job], wait: float
+) -> dict[int, Senders]:
+    """The senders of each job, once none is awaited or the time is up."""
+    deadline = deadline_in(wait)
+    with backend.notifier.subscribe(jobs[0].id) as changed:
+        while True:
+            late = await backend.late_output.of(jobs)
+            found = {job.id: await _senders(backend, late[job.id]) for job in jobs}
+            if not any(each.awaited for each in found.values()) or deadline_in(0) >= deadline:
+                return found
+            await notified(changed, min(deadline, deadline_in(POLL_SECONDS)))
+
+
+async def _senders(backend: Backend, parts: list[LateOutput]) -> Senders:
+    senders = Senders([], [])
+    # The store records no end for output that was deleted, so there is then nothing to wait for.
+    if parts and not await backend.output.space.removals(range(parts[0].job, parts[0].job + 1)):
+        for part in parts:
+            if await backend.output.stored_of(part.job, part.run, part.host) is Stored.ALL:
+                continue
+            if backend.late_output.may_come(part):
+                senders.awaited.append(part)
+            elif not await backend.late_output.was_never_launched(part):
+                senders.lost.append(part)
+    return senders
+
+
+async def store_pieces(backend: Backend, owner: str, job: int, pieces: list[bytes]) -> None:
+    sizes = list(map(len, pieces))
+    is_too_much = len(sizes) > MAX_BATCH_PIECES or sum(sizes) > MAX_BATCH_BYTES
+    if is_too_much or max(sizes, default=0) > PIECE_BYTES:
+        raise BadInput(
+            f"that is too much for one request. Send at most {MAX_BATCH_PIECES} pieces and "
+            f"{MAX_BATCH_BYTES:,} bytes, with at most {PIECE_BYTES:,} in a piece."
+        )
+    config, now = backend.cluster.config, backend.follower.now()
+    await backend.files.add_pieces(owner, job, pieces, config, now)
+
+
+def check_digests(digests: list[str]) -> None:
+    if len(digests) > MAX_BATCH_PIECES or not all(map(is_digest, digests)):
+        raise BadInput(f"the digests are wrong. Give at most {MAX_BATCH_PIECES}, from a listing.")
+
+
+def _owner(request: ApiRequest, user: str | None) -> str:
+    if user is not None:
+        checks.check_user(user)
+        require_allowed(request.user, Action.SUBMIT, user)
+    return user or request.user.user
+
+
+def _require_unexpired(backend: Backend, job: Job) -> None:
+    kept_for = backend.cluster.config.jobs.keep_files
+    if job.ended is not None and job.ended < backend.follower.now() - kept_for:
+        raise NotFound(
+            f"job {_reference(job)}'s results are gone: they are kept for "
+            f"{format_duration(kept_for)} after its end (keep_files)."
+        )
+
+
+def _reference(job: Job) -> str:
+    return str(Reference(job.array or job.id, job.index))
