@@ -128,3 +128,5 @@ class Launch(Frozen, frozen=True):
     access: dict[str, str] = field(default_factory=dict)  # the run's credential, as variables
     min_free_disk_mib: int = 0  # The run's output must leave this much free.
     quiet_after: Millis = 0  # No shorter pause in its progress is reported as unusual.
+    keeps_files: bool = False  # whether it gets a folder for its results and its snapshot
+    checks_commit: bool = False  # whether its code may have changed since it was last looked at

@@ -34,13 +34,14 @@ class Format(Enum):
     """Raise a version with any change that an earlier release would misread."""
 
     LOG = "embedded log", 1
-    DATABASE = "database", 2  # the number of the last migration
+    DATABASE = "database", 3  # the number of the last migration
     SNAPSHOT = "snapshot", 2  # Raise it also when a fold computes other values of the same types.
     ARCHIVE = "archive", 1
     HOME = "home", 1
     STATE_FOLDER = "state folder", 2  # includes the messages between agent and supervisor
     POSTING = "posting", 1
     SHELL = "saved shell", 1  # includes its workspace
+    LISTING = "listing of files", 1  # of a job's snapshot, or of its results
     SLURM_PLAN = "Slurm plan", 1
     SLURM_NOTES = "Slurm notes", 1
     RECIPE = "workload recipe", 1

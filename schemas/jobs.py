@@ -91,6 +91,10 @@ class Command(Frozen, frozen=True):
     stall_timeout: Millis | None = None
     roles: tuple[RoleCommand, ...] = ()
     endpoints: tuple[NamedPort, ...] = ()
+    snapshot: bool = False
+    snapshot_id: str = ""
+    commit: str = ""
+    clean_env: bool = False
 
 
 class Suspend(StrEnum):

@@ -250,6 +250,39 @@ shell_pieces = Table(
     *_required(LargeBinary, "data"),
 )
 
+# `job` is 0 for the pieces of a person's snapshots. `needed` is when one last named the piece.
+file_pieces = Table(
+    "file_pieces",
+    metadata,
+    _key("user", AnyText),
+    _key("job"),
+    _key("digest", AnyText),
+    *_required(BigInteger, "size", "needed"),
+    *_required(LargeBinary, "data"),
+    Index("file_pieces_by_job", "job", "needed", "user", "size"),
+)
+
+# `listing` is a compressed `FolderSnapshot`, of `size` bytes.
+folder_snapshots = Table(
+    "folder_snapshots",
+    metadata,
+    *(_key(name, AnyText) for name in ("user", "digest")),
+    *_required(BigInteger, "size", "needed"),
+    *_required(LargeBinary, "listing"),
+)
+
+# `listing` is a compressed `KeptFiles`. `run` is the last that changed it.
+results = Table(
+    "results",
+    metadata,
+    _key("job"),
+    *_required(AnyText, "user"),
+    *_required(BigInteger, "run"),
+    *_required(LargeBinary, "listing"),
+)
+
+FILES = (file_pieces, folder_snapshots, results)
+
 
 def _totals() -> list[Column[Any]]:
     return [
@@ -295,4 +328,15 @@ usage_position = Table(
 )
 
 USAGE = (job_usage, daily_usage, hourly_load, unowned_usage, usage_series, usage_position)
-STORE = (tokens, sessions, keys, environments, output, output_sizes, shells, shell_pieces, *USAGE)
+STORE = (
+    tokens,
+    sessions,
+    keys,
+    environments,
+    output,
+    output_sizes,
+    shells,
+    shell_pieces,
+    *USAGE,
+    *FILES,
+)

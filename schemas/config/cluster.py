@@ -87,7 +87,8 @@ class JobSettings(Frozen, frozen=True):
     `before` and `after` are shell commands that each host runs for each run. A job's webhook must
     start with one of `webhooks`. Each run gets a port from `first_port` to `last_port`.
     `max_output_per_run_mib` applies on each of a run's hosts, and the other two limits on output
-    apply in the store.
+    apply in the store. So do the limits on storage, which count snapshots and results. A host
+    holds those in `local_folder` while their job runs.
     """
 
     before: str = ""
@@ -101,6 +102,12 @@ class JobSettings(Frozen, frozen=True):
     max_output_per_person_mib: MiB = 20 * 1024
     max_output_mib: MiB = 200 * 1024
     keep_output: Millis = 30 * DAY  # after the job has ended
+    max_snapshot_mib: MiB = 256
+    max_results_mib: MiB = 1024
+    max_storage_per_person_mib: MiB = 20 * 1024
+    max_storage_mib: MiB = 200 * 1024
+    keep_files: Millis = 30 * DAY
+    local_folder: str = "/var/tmp"
 
 
 class Config(Frozen, frozen=True):
@@ -230,6 +237,13 @@ def _job_faults(jobs: JobSettings) -> Iterator[str]:
         yield "max_output, max_output_per_person or max_output_per_run is too low. Use 1M or more."
     if not SECOND <= jobs.keep_output <= LONGEST_DURATION:
         yield "keep_output is out of range. Use 1s to 100 years."
+    sizes = jobs.max_snapshot_mib, jobs.max_results_mib, jobs.max_storage_per_person_mib
+    if min(*sizes, jobs.max_storage_mib) < 0:
+        yield "a limit on snapshots, results or storage is negative. Use 0 or more."
+    if not SECOND <= jobs.keep_files <= LONGEST_DURATION:
+        yield "keep_files is out of range. Use 1s to 100 years."
+    if not re.fullmatch(r"/[^:\0]{0,1000}", jobs.local_folder):
+        yield "local_folder is not an absolute path with no colon. Write it like /scratch."
     if "\0" in jobs.before + jobs.after:
         yield "before or after holds a NUL character. Remove it."
     for prefix in jobs.webhooks:

@@ -17,9 +17,9 @@ class SnapshotLimits(Frozen, frozen=True):
 
 
 class SnapshotReceipt(Frozen, frozen=True):
-    """A snapshot is stored once no piece is `missing`. A job then names it by its `digest`."""
+    """A snapshot is stored once no piece is `missing`. A job then names it by its `id`."""
 
-    digest: str
+    id: str
     missing: tuple[str, ...]
 
 
@@ -56,6 +56,7 @@ class JobResults(Frozen, frozen=True):
     entries: tuple[Entry, ...]
     unsaved: tuple[Unsaved, ...] = ()
     lost_on: tuple[str, ...] = ()
+    is_expired: bool = False
 
 
 class ResultsPage(Frozen, frozen=True):

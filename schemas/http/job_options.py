@@ -124,6 +124,10 @@ class OptionsView(_view_fields(_IN_OPTIONS_VIEW)):  # type: ignore[misc]
         first_host_only: bool
         shell: str | None
         slurm: str
+        snapshot: bool
+        snapshot_id: str
+        commit: str
+        clean_env: bool
 
 
 def options_given(terms: Terms) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from tenure.schemas.options.kinds import (
     MAX_PATH_LENGTH,
     Amount,
     ArrayIndices,
+    Assignments,
     Choice,
     Folder,
     GpuPart,
@@ -177,6 +178,16 @@ class StartOptions(TypedDict, total=False):
 class RunOptions(TypedDict, total=False):
     folder: Annotated[AnyPath, Option(
         Folder(), "command.folder", "where it runs (default: here)", metavar="DIR")]
+    snapshot: Annotated[bool, Option(
+        Switch(), "command.snapshot",
+        "run in a copy of its folder as it is now, so hosts need not share the folder; "
+        "in a git repository, the copy has what is tracked or not ignored", for_shells=False)]
+    env: Annotated[Mapping[str, object] | Texts, Option(
+        Assignments(), None, "set one variable; a name alone passes on your own value",
+        metavar="K=V")]
+    clean_env: Annotated[bool, Option(
+        Switch(), "command.clean_env",
+        "pass on none of your variables, and start from the host's plain environment")]
     per_gpu: Annotated[bool, Option(
         Switch(), "command.per_gpu", "start a process for each GPU, in place of one on each host",
         requires=("gpus", "gpu_part", "gpu_memory"), for_shells=False)]
@@ -247,6 +258,13 @@ class KeywordOptions(TypedDict, total=False):
         "one is the `leader`", column="roles")]
     environment: Annotated[Mapping[str, str] | None, Option(
         Variables(), None, "its whole environment (the client's default: this process's)")]
+    snapshot_id: Annotated[str, Option(
+        PlainText(), "command.snapshot_id",
+        "a stored snapshot of its owner's (the client's default: a new one of its folder)",
+        requires=("snapshot",))]
+    commit: Annotated[str, Option(
+        PlainText(), "command.commit",
+        "the git commit of its code (the client's default: that of its folder)")]
     umask: Annotated[int | None, Option(
         WholeNumber(most=0o777), "command.umask",
         "a number such as 0o077 (the client's default: this process's)")]

@@ -372,6 +372,37 @@ class ListOf(ValueKind):
         return tuple(map(self.item.from_stored, stored))
 
 
+class _Assignment(PlainText):
+    """No error here repeats the value, which may be a secret."""
+
+    def from_text(self, text: str) -> str:
+        return self.from_python(text)
+
+    def from_python(self, value: Any) -> str:
+        text = super().from_python(value)
+        return self.to_stored(f"{text}={os.environ[text]}" if text in os.environ else text)
+
+    def to_stored(self, value: str) -> str:
+        name, equals, _ = value.partition("=")
+        if not re.fullmatch(r"[^\s\0]+", name):
+            raise BadInput("a variable's name is empty, or holds a space. Write it like SEED=7.")
+        if not equals:
+            raise BadInput(f"{name[:64]!r} has no value, and is not set here. Write NAME=VALUE.")
+        return str(super().to_stored(value))
+
+
+class Assignments(ListOf):
+    """Variables, each as NAME=VALUE. In Python, they may also be a dict."""
+
+    def __init__(self) -> None:
+        super().__init__(_Assignment(most=math.inf), most=math.inf)
+
+    def from_python(self, value: Any) -> tuple[object, ...]:
+        if isinstance(value, Mapping):
+            value = [f"{name}={each}" for name, each in value.items() if each is not None]
+        return super().from_python(value)
+
+
 class Variables(ValueKind):
     """Environment variables by name."""
 

@@ -19,9 +19,6 @@ from tenure.schemas.http.files import MAX_BATCH_BYTES, MAX_BATCH_PIECES
 
 T = TypeVar("T")
 
-# A file may become a link or a FIFO after it was listed. Windows has neither flag.
-_NO_SURPRISES = getattr(os, "O_NOFOLLOW", 0) | getattr(os, "O_NONBLOCK", 0)
-
 
 class Block(Protocol):
     async def __call__(self, function: Callable[[], T], /) -> T:
@@ -169,7 +166,8 @@ def _batches(pieces: Iterable[_Piece]) -> Iterator[list[_Piece]]:
 
 
 def _open(path: Path) -> BinaryIO:
-    return open(path, "rb", opener=lambda name, flags: os.open(name, flags | _NO_SURPRISES))
+    """The file may have become a link or a FIFO since it was listed."""
+    return os.fdopen(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb")
 
 
 def _read_pieces(root: Path, pieces: list[_Piece]) -> list[bytes]:

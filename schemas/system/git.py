@@ -1,12 +1,13 @@
 """Asks git about a job's folder: its commit, and which of its files belong in a snapshot.
 
 A commit is recorded as its id. If tracked files differ from it, `-dirty-` and a digest of the
-differences follow, so that one uncommitted edit can be told from another.
+differences follow, so that one uncommitted edit can be told from another. Untracked files do not
+count, since a job's own output is often among them.
 """
 
-import hashlib
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,40 +15,48 @@ COMMIT_SECONDS = 3.0  # A job is not held up for longer by a large repository on
 _DIRTY = "-dirty-"
 
 
-def repository_of(folder: Path) -> Path | None:
-    """The top of the working tree that holds the folder. It starts no process."""
-    for each in (folder, *folder.parents):
-        if os.path.lexists(each / ".git"):
-            return each
-    return None
+def repository_of(folder: str) -> Path | None:
+    """The top of the working tree that holds an absolute path. It starts no process."""
+    while not os.access(f"{folder}/.git", os.F_OK):
+        if not folder:
+            return None
+        folder = folder.rpartition("/")[0]
+    return Path(folder or "/")
+
+
+def git_command(folder: Path | str, *arguments: str) -> list[str]:
+    """The monitor is turned off, since it would leave a daemon behind."""
+    return ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
 
 
 def git(folder: Path | str, *arguments: str, **options: Any) -> bytes:
     """The command's output. Raises OSError if git is missing, fails, or passes its `timeout`."""
-    import subprocess  # Outside a repository, `tenure submit` starts faster without it.
+    import subprocess  # `tenure submit` starts faster without it.
 
-    # The monitor would leave a daemon behind.
-    argv = ["git", "-C", str(folder), "-c", "core.fsmonitor=false", *arguments]
+    argv = git_command(folder, *arguments)
     try:
         done = subprocess.run(argv, stdin=subprocess.DEVNULL, capture_output=True, **options)
     except subprocess.TimeoutExpired as error:
         raise TimeoutError(0, "git did not answer in time") from error
     if done.returncode:
         raise OSError(0, done.stderr.decode(errors="replace").strip().partition("\n")[0])
-    return done.stdout
+    return bytes(done.stdout)
 
 
-def commit_of(folder: Path | str, **options: Any) -> str:
-    """Empty if git cannot tell. `options` are those of `subprocess.run`."""
-    options["timeout"] = COMMIT_SECONDS
+def commit_of(run_git: Callable[..., bytes]) -> str:
+    """Empty if git cannot tell. `run_git` takes git's arguments, and works as `git` does."""
     try:
-        commit = git(folder, "rev-parse", "--verify", "HEAD", **options).decode().strip()
-        patch = git(folder, "diff-index", "--unified=0", "--full-index", commit, "--", **options)
+        commit = run_git("rev-parse", "--verify", "HEAD").decode().strip()
+        patch = run_git("diff-index", "--unified=0", "--full-index", commit, "--")
     except (OSError, ValueError):
         return ""
+    if not patch:
+        return commit
+    from hashlib import sha256
+
     # These lines name the contents by their hashes, and so are the same from any version of git.
     contents = b"\n".join(re.findall(rb"(?m)^(?:index |\+Subproject commit ).*", patch))
-    return f"{commit}{_DIRTY}{hashlib.sha256(contents).hexdigest()[:12]}" if patch else commit
+    return f"{commit}{_DIRTY}{sha256(contents).hexdigest()[:12]}"
 
 
 def describe_commit(recorded: str) -> str:

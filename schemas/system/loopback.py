@@ -4,8 +4,10 @@ A token may travel over loopback with no TLS. But any account can connect to a l
 listen on a free one, so the kernel is asked who is at the other end, through sock_diag(7).
 """
 
+import os
 import socket
 import struct
+from contextlib import suppress
 from ipaddress import ip_address
 from typing import NamedTuple
 
@@ -39,6 +41,21 @@ def client_uid(accepted: socket.socket) -> int | None:
     return peer.uid if peer and peer.state != _LISTENING else None
 
 
+def is_from_own_account(accepted: socket.socket) -> bool:
+    """Without sock_diag, as on macOS, it looks among the sockets of this account's processes."""
+    if hasattr(socket, "AF_NETLINK"):
+        return client_uid(accepted) == os.geteuid()
+    import psutil
+
+    ends = accepted.getpeername()[:2], accepted.getsockname()[:2]
+    for process in psutil.process_iter():
+        with suppress(psutil.Error):
+            is_own = process.uids().effective == os.geteuid()
+            if is_own and ends in [(c.laddr, c.raddr) for c in process.net_connections("tcp")]:
+                return True
+    return False
+
+
 def server_uid(connection: socket.socket) -> int | None:
     """The account of the server that the connection was made to, or None if it has gone."""
     remote, local = connection.getpeername()[:2], connection.getsockname()[:2]
@@ -57,7 +74,7 @@ def listener_uid(address: _Address) -> int | None:
 def _find(local: _Address, remote: _Address) -> _Socket | None:
     """The socket with those ends, or else the listener at `local`, if a process holds it."""
     try:
-        return _ask_kernel(local, remote)
+        return _ask_kernel(local, remote) if hasattr(socket, "AF_NETLINK") else None
     except OSError:  # Some sandboxes have no sock_diag, and the owner is then unknown.
         return None
 

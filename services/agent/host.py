@@ -186,6 +186,7 @@ class HostAgent:
         others = (other.grant for other in self._runs.values() if other.is_alive)
         run.grant = grant_for(assigned, self.spec, self._context.machine, others)
         run.extend_terms(assigned)
+        run.files.cluster = self._watermark.cluster
         run.fencing.begin(self._watermark.cluster, self._contact_until)
         self._runs[id], self._run_tasks[id] = run, self._tasks.create_task(run.launch(assigned))
         if assigned.lease_term:

@@ -16,8 +16,9 @@ from tenure.services.api.budgets import routes as budgets
 from tenure.services.api.errors import problem_response
 from tenure.services.api.exec import relay, shells
 from tenure.services.api.hosts import agents
+from tenure.services.api.hosts import files as run_files
 from tenure.services.api.hosts import routes as hosts
-from tenure.services.api.jobs import controls, endpoints, listing, output, submissions
+from tenure.services.api.jobs import controls, endpoints, files, listing, output, submissions
 from tenure.services.api.monitoring import journal, reports
 from tenure.services.api.monitoring import routes as monitoring
 from tenure.services.api.pages import public
@@ -29,9 +30,10 @@ from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 # Every route that these modules define is served under /v1.
 _MODULES_BY_TAG = {
     "jobs": (submissions, listing, controls, output, endpoints),
+    "files": (files,),
     "budgets": (budgets,),
     "hosts": (hosts,),
-    "agents": (agents,),
+    "agents": (agents, run_files),
     "exec": (relay,),
     "shells": (shells,),
     "people": (people,),

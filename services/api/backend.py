@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.environments import Environments
+from tenure.projections.sql.store.files import Files
 from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
@@ -41,6 +42,7 @@ class Backend:
         self.tokens = Tokens(database)
         self.environments = Environments(database)
         self.output = Output(database)
+        self.files = Files(database)
         self.late_output = LateOutputIndex(follower, self.lookup)
         self.shells = Shells(database)
         # Raises if an account is missing. Only `tenure up` sets it: its hosts are local.

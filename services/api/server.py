@@ -18,6 +18,7 @@ from tenure.schemas.system.retry import retry
 from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend
+from tenure.services.api.jobs.files import expire_files
 from tenure.services.api.monitoring.routes import Monitoring
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.transport import Tls, metered, serving
@@ -111,14 +112,16 @@ async def expire_periodically(backend: Backend) -> None:
             await expire(backend, backend.follower.now())
         except Unavailable as error:
             logger.warning("could not expire old output and environments yet: %s", error)
-        kept_for = seconds(backend.cluster.config.jobs.keep_output)
+        settings = backend.cluster.config.jobs
+        kept_for = seconds(min(settings.keep_output, settings.keep_files))
         await asyncio.sleep(min(interval, kept_for))
 
 
 async def expire(backend: Backend, now: Millis) -> None:
-    """Delete the output, saved shells and environments that are past their retention."""
+    """Delete the output, files, saved shells and environments that are past their retention."""
     await backend.output.space.expire(now, backend.cluster.config.jobs.keep_output)
     await backend.shells.expire(set(backend.live_shells()), now)
+    await expire_files(backend, now)
     if await _has_undecided_events(backend):
         return  # An undecided submission may need any of the environments.
     commands = (job.request.command for job in backend.cluster.live.values())

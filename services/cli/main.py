@@ -35,6 +35,7 @@ SECTIONS = {
         "job":        Subcommand("jobs.status", "show one job and its runs"),
         "why":        Subcommand("jobs.status", "say why a job waits, and how to start sooner"),
         "logs":       Subcommand("jobs.logs", "show a job's output"),
+        "fetch":      Subcommand("jobs.fetch", "copy a job's results to this machine"),
         "wait":       Subcommand("jobs.control", "wait for jobs to end; exit 0 if all succeeded"),
         "endpoint":   Subcommand("jobs.endpoint", "wait for a job's named port, and print it"),
         "cancel":     Subcommand("jobs.control", "cancel jobs"),

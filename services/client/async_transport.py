@@ -1,6 +1,8 @@
 """Carries the async client's requests, with aiohttp."""
 
 import asyncio
+from collections.abc import Callable
+from typing import TypeVar
 
 import aiohttp
 
@@ -13,6 +15,8 @@ from tenure.services.client.transport import (
     unanswered,
     unreachable,
 )
+
+T = TypeVar("T")
 
 
 class AsyncTransport:
@@ -49,6 +53,9 @@ class AsyncTransport:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    async def block(self, function: Callable[[], T], /) -> T:
+        return await asyncio.to_thread(function)
 
     async def close(self) -> None:
         while self._sessions:

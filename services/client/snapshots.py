@@ -1,11 +1,11 @@
 """Finds and reads the files that `--snapshot` copies."""
 
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -23,12 +23,11 @@ from tenure.schemas.http.files import SnapshotLimits
 from tenure.schemas.system import file_trees
 from tenure.schemas.system.file_trees import Found, inside
 from tenure.schemas.system.git import git, repository_of
+from tenure.schemas.system.text_files import read_text
+from tenure.services.client.home import Home
 
 IGNORE_FILE = ".tenureignore"
-_REMEDY = (
-    f"In a git repository, list data and checkpoints in .gitignore or in {IGNORE_FILE} at its top. "
-    "Otherwise move them out of the folder."
-)
+_REMEDY = f"List data and checkpoints in {IGNORE_FILE} there, as you would in .gitignore."
 
 
 class LocalSnapshot(NamedTuple):
@@ -43,9 +42,14 @@ def read_snapshot(folder: Path, limits: SnapshotLimits) -> LocalSnapshot:
         root = _repository_for(folder)
         listed = _in_repository(root) if root else _in_plain_folder(folder)
         root = root or folder
+        home = Home(Home.find().path.resolve())
+        private = home.token_file if root.is_relative_to(home.path) else home.path
+        listed = (each for each in listed if not inside(root, each.path).is_relative_to(private))
         found = list(islice(listed, limits.max_files + 1))
         _require_within(limits, found, root)
-        entries = [_portable(file_trees.read_entry(root, each, root)) for each in found]
+        entries = [file_trees.read_entry(root, each, root) for each in found]
+    # With no times, the same code makes the same snapshot.
+    entries = [replace(each, modified_ns=0) for each in entries]
     subfolder = b"" if folder == root else os.fsencode(folder.relative_to(root).as_posix())
     entries += [Entry(subfolder, FileKind.FOLDER, 0o755)] if subfolder else []
     return LocalSnapshot(root, FolderSnapshot(tuple(seen_by(entries)), subfolder))
@@ -65,20 +69,27 @@ def reporting_read_errors(folder: Path) -> Iterator[None]:
 
 def _repository_for(folder: Path) -> Path | None:
     """A repository of the home's dotfiles is not the job's, nor is one that ignores its folder."""
-    root = repository_of(folder)
+    root = repository_of(str(folder))
     if root is None or root == folder:
         return root
     is_ignored = not _listed(folder, "--cached", "--others", "--exclude-standard")
     return None if is_ignored or root == Path.home().resolve() else root
 
 
-def _listed(folder: Path, *flags: str) -> set[bytes]:
-    return {path.rstrip(b"/") for path in git(folder, "ls-files", "-z", *flags).split(b"\0") if path}
+def _listed(folder: Path, *flags: str, before: tuple[str, ...] = ()) -> set[bytes]:
+    output = git(folder, *before, "ls-files", "-z", *flags)
+    return {path.rstrip(b"/") for path in output.split(b"\0") if path}
+
+
+def _own_exclusions(root: Path) -> list[str]:
+    """The lines are read here, since git cannot read every encoding that an editor saves."""
+    lines = read_text(root / IGNORE_FILE).splitlines() if (root / IGNORE_FILE).exists() else []
+    return [f"--exclude={line}" for line in map(str.strip, lines) if line[:1] not in "#"]
 
 
 def _in_repository(root: Path) -> Iterator[Found]:
     """What is tracked or not ignored, as it is on disk now."""
-    own = [f"--exclude-from={root / IGNORE_FILE}"] if (root / IGNORE_FILE).exists() else []
+    own = _own_exclusions(root)
     paths = _listed(root, "--cached", "--others", "--exclude-standard", *own)
     paths -= _listed(root, "--cached", "--ignored", *own) if own else set()
     # Git still lists the files of a folder that has been replaced by a link.
@@ -93,11 +104,18 @@ def _in_repository(root: Path) -> Iterator[Found]:
 
 
 def _in_plain_folder(root: Path) -> Iterator[Found]:
+    ignored: set[bytes] = set()
+    if own := _own_exclusions(root):
+        with TemporaryDirectory() as empty:  # Git matches patterns only for a repository.
+            git(empty, "init", "--bare")
+            repository = f"--git-dir={empty}", f"--work-tree={root}"
+            ignored = _listed(root, "--others", "--ignored", "--directory", *own, before=repository)
+
     def is_code(found: Found) -> bool:
         folder = inside(root, found.path)
-        return folder.name != ".git" and not file_trees.is_cache(folder)
+        return not (found.path in ignored or folder.name == ".git" or file_trees.is_cache(folder))
 
-    return file_trees.walk(root, is_code)
+    return (each for each in file_trees.walk(root, is_code) if each.path not in ignored)
 
 
 def _require_within(limits: SnapshotLimits, found: list[Found], root: Path) -> None:
@@ -110,8 +128,3 @@ def _require_within(limits: SnapshotLimits, found: list[Found], root: Path) -> N
             f"a snapshot of {root} would take {format_bytes(size)}, and the limit is "
             f"{format_bytes(limits.max_bytes)} (max_snapshot). The largest: {named}. {_REMEDY}"
         )
-
-
-def _portable(entry: Entry) -> Entry:
-    """With no times, the same code makes the same snapshot. Windows marks no file as a program."""
-    return replace(entry, modified_ns=0, mode=0o755 if sys.platform == "win32" else entry.mode)

@@ -16,11 +16,13 @@ from tenure.schemas.notation import RANDOM_KEY_PREFIX
 from tenure.schemas.options.declarations import CHANGEABLE, OPTIONS, Duration, JobOptions
 from tenure.schemas.options.kinds import Seconds, convert_named
 from tenure.schemas.system.accounts import own_umask
+from tenure.services.client.commits import CommitFinder
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Words = Sequence[str | os.PathLike[str]]
 
 KEY_BYTES = 12
+_COMMITS = CommitFinder()
 
 
 def shows_keywords(function: Function) -> Function:
@@ -46,7 +48,12 @@ def prepare(command: Words = (), **options: Unpack[JobOptions]) -> Submission:
         raise BadInput("the key is empty. Give text that names this request, or leave it out.")
     fields = _as_json({**options, "folder": options.get("folder") or "."})
     environment = fields.get("environment")
-    fields["environment"] = _own_environment() if environment is None else _sendable(environment)
+    if environment is None and not fields.get("clean_env"):
+        fields["environment"] = _own_environment()
+    else:
+        fields["environment"] = _sendable(environment or {})
+    if not ("commit" in fields or fields.get("snapshot_id") or "\0" in fields["folder"]):
+        fields["commit"] = _COMMITS.find(fields["folder"])
     fields.setdefault("key", _random_key())
     fields.setdefault("umask", own_umask())
     return Submission(

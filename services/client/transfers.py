@@ -1,10 +1,9 @@
 """Sends a snapshot to the cluster, and fetches results. A plain submission does not load this."""
 
-import os
 from collections.abc import Awaitable, Callable
 from functools import partial
 from itertools import dropwhile
-from pathlib import Path, PurePath
+from pathlib import Path
 from typing import Protocol, TypeVar
 
 from msgspec.structs import replace
@@ -42,7 +41,7 @@ class Ask(Protocol):
 
 
 async def send_snapshot(folder: Path, user: str | None, ask: Ask, block: Block) -> str:
-    """Returns its digest. Only the pieces that the cluster lacks are sent."""
+    """Returns its id. Only the pieces that the cluster lacks are sent."""
 
     async def send(pieces: list[bytes]) -> None:
         await ask(request("POST", "snapshots/pieces", pieces, slow=True, user=user), int)
@@ -53,7 +52,7 @@ async def send_snapshot(folder: Path, user: str | None, ask: Ask, block: Block) 
     while (receipt := await ask(storing, SnapshotReceipt)).missing:
         with reporting_read_errors(folder):
             await send_pieces(root, listing.entries, receipt.missing, send, block)
-    return receipt.digest
+    return receipt.id
 
 
 class Fetch:
@@ -67,6 +66,7 @@ class Fetch:
         self._copied: list[Entry] = []
         self._passed_over: list[Entry] = []
         self._work: list[Entry] = []
+        self._expired: list[str] = []
         self._missing: list[str] = []
         self._notes: list[str] = []
 
@@ -98,12 +98,14 @@ class Fetch:
 
         self._note_gaps(results)
         prefix = b"" if results.index is None else b"%d/" % results.index
-        entries = []
+        entries: list[Entry] = []
         for each in with_every_version(results.entries):
             if is_under(each.path, self._part):
                 path = each.path.removeprefix(self._part + b"/")
-                is_safe = _is_plain_name(path) and _stays_inside(path, each.target)
-                (entries if is_safe else self._passed_over).append(replace(each, path=prefix + path))
+                is_safe = is_inner_path(path) and _stays_inside(path, each.target)
+                (entries if is_safe else self._passed_over).append(
+                    replace(each, path=prefix + path)
+                )
             elif is_under(each.path, WORK) and each.kind is FileKind.FILE:
                 self._work.append(each)
         await write_tree(self._folder, entries, receive, self._block)
@@ -113,6 +115,7 @@ class Fetch:
         for unsaved in results.unsaved:
             is_asked_for = unsaved.has_results or self._part == WORK
             (self._missing if is_asked_for else self._notes).append(f"job {results.job}: {unsaved}")
+        self._expired += [results.job] if results.is_expired else []
         if results.lost_on:
             self._missing.append(
                 f"job {results.job}: what its last run wrote on {first_few(results.lost_on)} was "
@@ -121,12 +124,15 @@ class Fetch:
 
     def _summary(self, job: str, is_live: bool) -> Fetched:
         notes = self._notes
+        if self._expired:
+            self._missing.append(
+                f"job {first_few(self._expired)}: any files have expired (keep_files)"
+            )
         if is_live:
             notes.append(f"job {job} has not ended, and a run's files are kept only when it ends")
         if passed_over := [repr(each.name) for each in self._passed_over]:
             notes.append(
-                "left out links that lead outside the folder, or names that this system cannot "
-                f"hold: {first_few(passed_over)}"
+                f"left out links that may lead outside the folder: {first_few(passed_over)}"
             )
         if work := [(each.path.removeprefix(WORK + b"/"), each.size) for each in self._work]:
             notes.append(
@@ -137,19 +143,8 @@ class Fetch:
         return Fetched(len(self._copied), size, tuple(self._missing), tuple(notes))
 
 
-def _is_plain_name(path: bytes) -> bool:
-    """On Windows, a backslash or a colon in a name could lead anywhere."""
-    try:
-        name = os.fsdecode(path)
-    except UnicodeError:
-        return False
-    parts = name.split("/")
-    is_plain = all(PurePath(part).name == part for part in parts)
-    return is_inner_path(path) and is_plain and not (os.name == "nt" and ":" in name)
-
-
 def _stays_inside(path: bytes, target: bytes) -> bool:
     """A `..` after a name is refused, since that name may be another link."""
     parts = [part for part in target.split(b"/") if part != b"."] if target else []
     names = list(dropwhile(b"..".__eq__, parts))
-    return len(parts) - len(names) <= path.count(b"/") and all(map(_is_plain_name, names))
+    return len(parts) - len(names) <= path.count(b"/") and all(map(is_inner_path, names))

@@ -6,18 +6,20 @@ no redirect, so the token goes only to the endpoint.
 """
 
 import os
-import select
+import selectors
 import ssl
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.schemas.system.loopback import server_uid
 from tenure.services.client.endpoint import HOW_TO_START, Address, Endpoint
+
+T = TypeVar("T")
 
 CONNECT_SECONDS = 5.0
 REPLY_SECONDS = 15.0
@@ -52,6 +54,9 @@ class Transport(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
+    async def block(self, function: Callable[[], T], /) -> T:
+        """Call a function that may block on a disk."""
+
 
 class BlockingTransport:
     """Keeps connections for reuse. It has no lock, so signal handlers may use it, and threads."""
@@ -78,6 +83,9 @@ class BlockingTransport:
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    async def block(self, function: Callable[[], T], /) -> T:
+        return function()
 
     def close(self) -> None:
         while self._idle:
@@ -141,9 +149,9 @@ def _round_trip(connection: HTTPConnection, endpoint: Endpoint, request: Request
 
 def _is_open(connection: HTTPConnection) -> bool:
     """An idle connection has nothing to read, unless the server has closed it."""
-    poll = select.poll()
-    poll.register(connection.sock, select.POLLIN)
-    return not poll.poll(0)
+    with selectors.DefaultSelector() as selector:  # Some builds for macOS have no `poll`.
+        selector.register(connection.sock, selectors.EVENT_READ)
+        return not selector.select(0)
 
 
 def _cause(error: Exception) -> str:

@@ -18,6 +18,7 @@ from tenure.schemas.http.budgets import (
     PlannedChange,
     SeedResult,
 )
+from tenure.schemas.http.files import Fetched
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
 from tenure.schemas.http.jobs import (
@@ -104,6 +105,7 @@ __all__ = [
     "Ending",
     "Endpoint",
     "EndpointView",
+    "Fetched",
     "Figures",
     "GrantView",
     "Grouping",

@@ -1,5 +1,5 @@
 """The store: tables whose rows are not in the journal. A rebuild keeps them, and a backup has them.
 
-There is a module for each kind of data: tokens, keys, environments, output, shells and usage.
+There is a module for each kind of data: tokens, keys, environments, output, files, shells, usage.
 `backup` copies all of them, and trims them to match a restored journal.
 """

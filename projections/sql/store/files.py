@@ -166,9 +166,11 @@ class Files:
         await self._purge(and_(pieces.c.job == OF_SNAPSHOTS, unnamed))
 
     async def _purge(self, which: ColumnElement[bool]) -> int:
-        rows = await self._database.read(select(*_KEY.clauses, pieces.c.size).where(which))
+        rows = await self._database.read(select(*pieces.primary_key, pieces.c.size).where(which))
         for start in range(0, len(rows), DELETED_AT_ONCE):
-            keys = [tuple(row[:-1]) for row in rows[start : start + DELETED_AT_ONCE]]
+            keys = [
+                (row.user, row.job, row.digest) for row in rows[start : start + DELETED_AT_ONCE]
+            ]
             async with self._database.write("files") as transaction:
                 await transaction.execute(delete(pieces).where(_KEY.in_(keys), which))
         if rows and self._database.file:
@@ -189,18 +191,18 @@ class Files:
 
     async def _count(self) -> None:
         used = Counter[str]()
-        for table, total in ((pieces, _SUM), (snapshots, func.sum(snapshots.c.size))):
+        for table, total in ((pieces, _SUM), (snapshots, func.sum(snapshots.c.size).label("size"))):
             query = select(table.c.user, total).group_by(table.c.user)
-            used.update({user: int(size) for user, size in await self._database.read(query)})
+            used.update({row.user: int(row.size) for row in await self._database.read(query)})
         self._used, self._counted_at = used, time.monotonic()
 
     def _full(self, user: str, size: int, config: Config) -> str | None:
-        own, total = config.jobs.max_files_per_person_mib, config.jobs.max_files_mib
+        own, total = config.jobs.max_storage_per_person_mib, config.jobs.max_storage_mib
         file = self._database.file
         if self._used[user] + size > own * MIB:
-            return f"{user}'s files would pass the quota of {format_size(own)} (max_files_per_person)"
+            return f"{user}'s stored files would pass {format_size(own)} (max_storage_per_person)"
         if self._used.total() + size > total * MIB:
-            return f"the cluster's files would pass its quota of {format_size(total)} (max_files)"
+            return f"the cluster's stored files would pass {format_size(total)} (max_storage)"
         if file and not has_room_for_output(file, config.health.min_free_disk_mib):
             return "the head's disk is nearly full"
         return None

@@ -144,7 +144,7 @@ class OutputSpace:
                 await self._purge(ids[start : start + JOBS_AT_ONCE])
             self._read_at = -math.inf
             if ids and self._database.file:
-                await asyncio.to_thread(_shrink_file, self._database.file)
+                await asyncio.to_thread(shrink_file, self._database.file)
 
     async def _purge(self, ids: Sequence[int]) -> None:
         key, of_jobs = (output.c.job, output.c.number), output.c.job.in_(ids)
@@ -184,7 +184,7 @@ def _among(ids: range, table: Table = sizes) -> ColumnElement[bool]:
     return table.c.job.between(ids.start, ids.stop - 1)
 
 
-def _shrink_file(path: Path) -> None:
+def shrink_file(path: Path) -> None:
     """Return free pages to the disk, which deleting rows does not. This blocks."""
     try:
         with closing(sqlite3.connect(path, LOCKED_SECONDS, isolation_level=None)) as connection:

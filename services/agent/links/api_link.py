@@ -24,6 +24,7 @@ from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, Problem
 from tenure.schemas.system.loopback import is_loopback
 from tenure.schemas.system.retry import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, retry
 from tenure.schemas.usage import UsageSampled
+from tenure.services.agent.links.files_link import FilesLink
 from tenure.services.agent.links.link import (
     Listener,
     OutageLog,
@@ -68,6 +69,10 @@ class ApiLink:
     def protocol_mismatch(self) -> str:
         """Why the API refused this agent's release when it last answered, or empty."""
         return self._outages.protocol_mismatch
+
+    @property
+    def files(self) -> FilesLink:
+        return FilesLink(self._call)
 
     async def close(self) -> None:
         await self._session.close()

@@ -10,6 +10,7 @@ from tenure.schemas.errors import TenureError, Unavailable, first_error
 from tenure.schemas.events import AgentReport, HostJoined
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.usage import UsageSampled
+from tenure.services.agent.links.files_link import FilesLink
 
 Listener = Callable[[Assignment], None]
 
@@ -47,6 +48,9 @@ class ControlLink(Protocol):
         """Those of the images that a job may yet restore, as of the journal's end."""
 
     async def upload_output(self, job: int, upload: OutputUpload) -> None: ...
+
+    @property
+    def files(self) -> FilesLink: ...
 
 
 class OutageLog:

@@ -1,8 +1,8 @@
 """The link through Kafka. It folds `tenure.decisions` into assignments, and appends reports.
 
 The API is still needed for the assignment to start from, for the check of this agent's protocol,
-and for what is private: commands, environments and output. It gives a job's command only while the
-job is assigned, so an agent that is behind the log cannot launch a run that has already ended.
+and for what is private: commands, environments, files and output. It gives a job's command only
+while the job is assigned, so an agent that is behind the log cannot launch a run that has ended.
 """
 
 import asyncio
@@ -20,6 +20,7 @@ from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.system.retry import LONGEST_PAUSE_SECONDS, retry
 from tenure.schemas.usage import UsageSampled
 from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.files_link import FilesLink
 from tenure.services.agent.links.link import Listener, OutageLog
 from tenure.streams.events import encode_event
 from tenure.streams.log import Log
@@ -35,6 +36,10 @@ class LogLink:
         self._log = log
         self._api = api
         self._outages = OutageLog("the log")
+
+    @property
+    def files(self) -> FilesLink:
+        return self._api.files
 
     async def follow(self, listeners: Mapping[str, Listener]) -> None:
         while True:

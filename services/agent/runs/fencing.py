@@ -58,9 +58,9 @@ class Fencing:
             return
         command, began = launch.command, boot_seconds()
         lost_on = run.lost_on if self._lost_on is None else self._lost_on
-        is_shell = command.shell is not None
+        may_be_missing = command.shell is not None or command.snapshot
         self.fence = Fence(
-            command.folder, self._cluster, run.job, run.run, account, lost_on, is_shell
+            command.folder, self._cluster, run.job, run.run, account, lost_on, may_be_missing
         )
         if lost_on:
             await write_markers(self.fence)

@@ -8,6 +8,7 @@ changed. The end of its output follows, and that tells readers and the next run 
 import asyncio
 import logging
 import os
+import threading
 from collections import OrderedDict
 from contextlib import suppress
 from functools import partial
@@ -17,46 +18,57 @@ import msgspec
 from msgspec.structs import replace
 
 from tenure.schemas.assignment import AssignedRun, Launch
-from tenure.schemas.files import RESULTS, WORK, Entry, FileKind, digests_in
+from tenure.schemas.files import RESULTS, WORK, digests_in
 from tenure.schemas.http.files import RunFiles
 from tenure.schemas.system.file_trees import inside, write_tree
-from tenure.schemas.system.retry import retry
-from tenure.schemas.units import MIB, seconds
+from tenure.schemas.units import DAY, MIB, seconds
 from tenure.schemas.wording import first_few
 from tenure.services.agent.blocking_call import IoThreads
+from tenure.services.agent.links.files_link import FilesLink
 from tenure.services.agent.links.link import ControlLink, Rejected
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.runs import job_folder
-from tenure.services.agent.runs.code_changes import describe_code_change
+from tenure.services.agent.runs.code_changes import CommitChecker, describe_change
 from tenure.services.agent.runs.job_folder import OwnerThread
 from tenure.services.agent.runs.results_upload import FilesRecord, GivenFile, ResultsUpload
+from tenure.services.agent.runs.snapshot_paths import moved_into
 from tenure.services.agent.supervisor.linux import boot_seconds
 from tenure.services.agent.supervisor.run_folder import RESULTS_VARIABLE, RunFolder, RunRequest
 
 CACHED_BYTES = 128 * MIB
 TRANSFERS_AT_ONCE = 4  # Each holds a few pieces in memory.
+SWEEP_EVERY_SECONDS = 3600.0
 
 logger = logging.getLogger(__name__)
 
 
-class Transfers:
+class SharedByRuns:
     """What all the runs of one agent share. An array's tasks fetch their snapshot only once."""
 
     def __init__(self) -> None:
-        self.slots = asyncio.Semaphore(TRANSFERS_AT_ONCE)
+        self.commits = CommitChecker()
+        self.uploads = asyncio.Semaphore(TRANSFERS_AT_ONCE)
+        self._downloads = asyncio.Semaphore(TRANSFERS_AT_ONCE)  # No launch waits behind an upload.
         self._cached: OrderedDict[str, bytes] = OrderedDict()  # the least recently used first
         self._cached_bytes = 0
+        self._sweep_at = 0.0
+
+    def sweep_soon(self, parent: Path, kept_seconds: float) -> None:
+        if boot_seconds() >= self._sweep_at:
+            self._sweep_at = boot_seconds() + SWEEP_EVERY_SECONDS
+            sweep = partial(job_folder.remove_old_folders, parent, kept_seconds)
+            threading.Thread(target=sweep, daemon=True).start()
 
     async def receive(
-        self, link: ControlLink, host: str, job: int, shared: set[str], digests: list[str]
+        self, link: FilesLink, host: str, job: int, code: set[str], digests: list[str]
     ) -> list[bytes]:
-        """Only the pieces in `shared` are cached."""
-        async with self.slots:
+        """Only the pieces in `code` are cached."""
+        async with self._downloads:
             found = {each: self._cached[each] for each in digests if each in self._cached}
             if lacking := [each for each in digests if each not in found]:
-                received = await retry(partial(link.run_pieces, host, job, lacking))
+                received = await link.pieces(host, job, lacking)
                 found.update(zip(lacking, received, strict=True))
-        for digest in shared.intersection(found):
+        for digest in code.intersection(found):
             self._cached_bytes += len(found[digest]) - len(self._cached.pop(digest, b""))
             self._cached[digest] = found[digest]
         while self._cached_bytes > CACHED_BYTES:
@@ -72,7 +84,7 @@ class LocalFiles:
         run_folder: RunFolder,
         link: ControlLink,
         io: IoThreads,
-        transfers: Transfers,
+        shared: SharedByRuns,
     ) -> None:
         self.cluster = ""
         self._host = host
@@ -80,7 +92,7 @@ class LocalFiles:
         self._run_folder = run_folder
         self._link = link
         self._io = io
-        self._transfers = transfers
+        self._shared = shared
         self._record: FilesRecord | None = None  # None while the run has no folder
         self._making: asyncio.Future[FilesRecord] | None = None
         self._owner: OwnerThread | None = None
@@ -102,12 +114,18 @@ class LocalFiles:
 
     async def prepare(self, run: AssignedRun, launch: Launch, account: str | None) -> None:
         """Makes the run's folder, and fills it. Raises OSError if that cannot be done."""
-        if not launch.keeps_files:
-            return
         began = boot_seconds()
+        if launch.keeps_files:
+            await self._fetch(launch, account)
+        # A restored run goes on with the code that it had loaded.
+        if launch.checks_commit and self._host == run.hosts[0] and not run.image:
+            await self._check_commit(launch, account)
+        self._waited_seconds = boot_seconds() - began
+
+    async def _fetch(self, launch: Launch, account: str | None) -> None:
         try:
-            if launch.command.snapshot or run.run > 1:
-                await self._await_listing()
+            if launch.command.snapshot or self._id.run > 1:
+                self._listing = await self._link.files.listing(self._host, self._id.job)
             # A run that is called off meanwhile must still learn of its folder, to remove it.
             self._making = asyncio.ensure_future(self._io.run(self._make_folder, launch, account))
             record = await asyncio.shield(self._making)
@@ -119,40 +137,18 @@ class LocalFiles:
             fault = f"its files cannot be put in {launch.site.local_folder}: {error.strerror}"
             raise OSError(error.errno, fault) from error
         self._note_losses(launch)
-        if launch.checks_commit and self._host == run.hosts[0] and not run.image:
-            last = self._listing.commit or launch.command.commit
-            self._notes += await describe_code_change(
-                self._link, self._host, self._id, launch.command.folder, account, last
-            )
-        self._waited_seconds = boot_seconds() - began
+        kept_for = max(launch.site.keep_files, DAY)  # A folder may still be waiting to be saved.
+        self._shared.sweep_soon(Path(record.folder).parent, seconds(kept_for))
 
     def moved_into_snapshot(self, launch: Launch) -> Launch:
-        """The launch, with its folder and the paths of its code moved to the snapshot's copy."""
         if not (self._record and launch.command.snapshot):
             return launch
-        copy, subfolder = inside(Path(self._record.folder), WORK), self._listing.subfolder
-        source = Path(launch.command.folder, *[".."] * len(Path(os.fsdecode(subfolder)).parts))
-        top = os.fsencode(os.path.normpath(source)).rstrip(b"/")
-        code = {top + e.path.removeprefix(WORK): e for e in self._listing.entries if not e.run}
-
-        def moved(path: str, kind: FileKind) -> str:
-            whole = os.fsencode(os.path.normpath(path))
-            found = Entry(b"", FileKind.FOLDER) if whole == top else code.get(whole)
-            return f"{copy}{os.fsdecode(whole[len(top) :])}" if found and found.kind is kind else path
-
-        # A folder among its arguments is likelier to be for its output, and so stays as it is.
-        argv = tuple(moved(word, FileKind.FILE) for word in launch.command.argv)
-        environment = launch.environment
-        if environment and "PYTHONPATH" in environment:
-            folders = (moved(each, FileKind.FOLDER) for each in environment["PYTHONPATH"].split(":"))
-            environment = environment | {"PYTHONPATH": ":".join(folders)}
-        command = replace(launch.command, argv=argv, folder=str(inside(copy, subfolder)))
-        return replace(launch, command=command, environment=environment)
+        return moved_into(inside(Path(self._record.folder), WORK), launch, self._listing)
 
     def add_to(self, request: RunRequest) -> RunRequest:
         """The time limit kept running meanwhile, so its warning comes that much sooner."""
         if not self._record:
-            return request
+            return request._replace(notes=self._notes)
         folder, container = self._record.folder, request.container
         if warn_after := request.warn_after_seconds:
             warn_after = max(warn_after - self._waited_seconds, warn_after / 2)
@@ -165,39 +161,41 @@ class LocalFiles:
             warn_after_seconds=warn_after,
         )
 
-    async def has_changes(self) -> bool:
-        """Call it once the run has ended. If there is nothing to `save`, its folder is removed."""
+    async def set_aside(self) -> bool:
+        """Frees the folder's path, once the run has ended. Returns whether there may be changes."""
         if self._making:
             await asyncio.wait([self._making])
         if self._owner:
             await self._owner.close()
-        if self._record and await self._io.run(self._remove_if_unused, self._record):
-            self._record = None
-        return self._record is not None
+        return self._record is not None and await self._io.run(self._set_aside, self._record)
 
     async def save(self, with_caches: bool) -> str:
         """Saves the run's files through any outage. Returns a note for its output, or nothing."""
         assert self._record
-        record, unsaved = self._record, None
-        ended = await asyncio.to_thread(self._set_aside, record)
-        owner = OwnerThread(record.account)
+        record, ended = self._record, Path(self._record.ended_folder)
+        owner, link, slots = OwnerThread(record.account), self._link.files, self._shared.uploads
+        upload = ResultsUpload(link, self._host, self._id, record, owner, slots)
         try:
-            if record.is_filled:
-                slots = self._transfers.slots
-                upload = ResultsUpload(self._link, self._host, self._id, record, owner, slots)
-                unsaved = await upload.run(ended, with_caches)
+            unsaved = await upload.run(with_caches) if record.is_filled else None
+            # The record goes first, or a later agent would take removed files for deleted ones.
+            await self._io.run(self._forget)
+            if not unsaved:
+                await asyncio.to_thread(job_folder.remove_folder, ended)
+                return ""
+            if left_out := upload.left_out:
+                with suppress(OSError):
+                    await owner(partial(job_folder.keep_only, ended, left_out))
         finally:
             await owner.close()
-        if unsaved:
-            logger.warning("job %d: %s", self._id.job, unsaved, extra=self._id._asdict())
-        await asyncio.to_thread(self._finish, record, None if unsaved else ended)
-        return f"{unsaved}." if unsaved else ""
+        logger.warning("job %d: %s", self._id.job, unsaved, extra=self._id._asdict())
+        return f"{unsaved}."
 
-    async def _await_listing(self) -> None:
-        ask = partial(self._link.run_files, self._host, self._id.job)
-        while (listing := await retry(ask)).awaited:
-            pass  # Each request has waited at the API.
-        self._listing = listing
+    async def _check_commit(self, launch: Launch, account: str | None) -> None:
+        last, folder = self._listing.commit or launch.command.commit, launch.command.folder
+        if found := await self._shared.commits.changed_commit(folder, account, last, self._id.run):
+            self._notes.append(describe_change(last, found, self._id.run))
+            with suppress(Rejected):  # The next run then compares with an older commit.
+                await self._link.files.note_commit(self._host, self._id.job, found)
 
     def _make_folder(self, launch: Launch, account: str | None) -> FilesRecord:
         site = launch.site
@@ -206,8 +204,8 @@ class LocalFiles:
         self._is_at_usual_path = folder == usual
         has_files = launch.command.snapshot or self._listing.entries or self._listing.unsaved
         ended = f"{folder}{job_folder.ENDED}{self._id.run}-{os.urandom(4).hex()}"
-        limits = site.max_results_mib, site.keep_files
-        return self._write(FilesRecord(str(folder), ended, account, *limits, not has_files))
+        limit = site.max_results_mib
+        return self._write(FilesRecord(str(folder), ended, account, limit, not has_files))
 
     def _write(self, record: FilesRecord) -> FilesRecord:
         self._record = self._record or record
@@ -220,7 +218,7 @@ class LocalFiles:
         self._owner = owner = OwnerThread(record.account)
         folder, entries = Path(record.folder), self._listing.entries
         code = digests_in(each for each in entries if not each.run)
-        receive = partial(self._transfers.receive, self._link, self._host, self._id.job, code)
+        receive = partial(self._shared.receive, self._link.files, self._host, self._id.job, code)
         await owner(partial(inside(folder, WORK).mkdir, 0o700))
         await write_tree(folder, entries, receive, owner)
         ranks = {each.path: each.rank for each in entries if each.run}
@@ -252,25 +250,17 @@ class LocalFiles:
                 "the host. This run has the files that were kept before it."
             )
 
-    def _remove_if_unused(self, record: FilesRecord) -> bool:
-        if record.given or not job_folder.remove_if_unused(Path(record.folder)):
-            return False
+    def _set_aside(self, record: FilesRecord) -> bool:
+        folder, ended = Path(record.folder), Path(record.ended_folder)
+        if os.path.lexists(ended):  # An earlier agent did this, so `folder` may be another run's.
+            return True
         with suppress(OSError):
-            self._run_folder.files.unlink(missing_ok=True)
-            Path(record.folder).rmdir()
+            if not record.given and job_folder.remove_if_unused(folder):
+                self._forget()
+                return False
+            folder.rename(ended)
         return True
 
-    def _set_aside(self, record: FilesRecord) -> Path:
-        """This frees the usual path for the job's next run. An earlier agent may have done it."""
-        if not os.path.lexists(ended := Path(record.ended_folder)):
-            with suppress(OSError):
-                Path(record.folder).rename(ended)
-        return ended
-
-    def _finish(self, record: FilesRecord, saved: Path | None) -> None:
-        """The record goes first, or a later agent would take removed files for deleted ones."""
+    def _forget(self) -> None:
         with suppress(OSError):
             self._run_folder.files.unlink()
-        if saved:
-            job_folder.remove_folder(saved)
-        job_folder.remove_old_folders(Path(record.folder).parent, seconds(record.kept_for))

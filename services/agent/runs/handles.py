@@ -118,7 +118,7 @@ class SupervisorHandle:
         return record
 
     def launch(self, launcher: LauncherHandle, record: RunRecord, request: RunRequest) -> None:
-        self.folder.path.mkdir()
+        self.folder.path.mkdir(exist_ok=True)  # It may have the record of the run's files.
         self.folder.write(record, durable=False)  # This reserves disk space for the exit status.
         os.mkfifo(self.folder.control, 0o600)
         reader = os.open(self.folder.control, os.O_RDWR | os.O_NONBLOCK)

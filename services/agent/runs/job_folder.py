@@ -11,6 +11,7 @@ whole. All that reads or writes inside it runs in an `OwnerThread`. Every call h
 
 import asyncio
 import errno
+import logging
 import os
 import re
 import shutil
@@ -20,6 +21,7 @@ import time
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,6 +35,8 @@ T = TypeVar("T")
 
 ENDED = ".ended-"
 Stamp = tuple[int, int, int]  # It changes with any write to a file.
+
+logger = logging.getLogger(__name__)
 
 
 class OwnerThread:
@@ -66,7 +70,10 @@ def usual_path(local_folder: str, cluster: str, job: int) -> Path:
 
 def make_folder(usual: Path, account: str | None) -> Path:
     """Takes another name if the usual one is in use, as by another agent on the same machine."""
-    _require_own(usual.parent)
+    try:
+        _require_own(usual.parent)
+    except OSError as error:
+        usual = _spare_parent(f"{usual.parent}: {error.strerror}") / usual.name
     try:
         (folder := usual).mkdir(0o700)
     except FileExistsError:
@@ -80,13 +87,21 @@ def make_folder(usual: Path, account: str | None) -> Path:
     return folder
 
 
+@cache
+def _spare_parent(fault: str) -> Path:
+    """Most jobs keep no files, so they must not fail for lack of the usual folder."""
+    (spare := Path(tempfile.mkdtemp(prefix="tenure-"))).chmod(0o711)
+    logger.warning("cannot use %s. Jobs' files go in %s instead. See local_folder.", fault, spare)
+    return spare
+
+
 def _require_own(parent: Path) -> None:
     with suppress(FileExistsError):
         parent.mkdir()
     found = parent.lstat()
     if found.st_uid != os.geteuid() or not stat.S_ISDIR(found.st_mode):
         if os.geteuid():
-            raise OSError(errno.EPERM, f"another account has made {parent}")
+            raise OSError(errno.EPERM, "another account has made it")
         parent.rename(f"{parent}.taken-{os.urandom(4).hex()}")
         return _require_own(parent)
     if stat.S_IMODE(found.st_mode) != 0o711:
@@ -95,10 +110,11 @@ def _require_own(parent: Path) -> None:
 
 
 def remove_if_unused(folder: Path) -> bool:
-    """Whether it held only an empty `results`, which is then removed. Most jobs leave no more."""
+    """Whether it held only an empty `results`, as for most jobs. If so, it is removed."""
     with suppress(OSError):
         if os.listdir(os.fsencode(folder)) == [RESULTS]:  # noqa: PTH208 (Path takes no bytes)
             inside(folder, RESULTS).rmdir()
+            folder.rmdir()
             return True
     return False
 

@@ -14,7 +14,7 @@ from tenure.schemas.system.retry import backoff, retry
 from tenure.services.agent.blocking_call import IoThreads, wait_for_event
 from tenure.services.agent.links.link import ControlLink, Rejected, RunNotFound
 from tenure.services.agent.reconciler import RunId
-from tenure.services.agent.supervisor.output import DISK_FULL, OutputKind, frames_in
+from tenure.services.agent.supervisor.output import DISK_FULL, OutputKind, frames_in, note_line
 from tenure.services.agent.supervisor.run_folder import RunFolder, read_slot, write_slot
 
 UPLOADS_AT_ONCE = 16  # After an outage, the output of thousands of ended runs may be waiting.
@@ -38,6 +38,7 @@ class LogUploader:
         io: IoThreads,
         slots: asyncio.Semaphore,
     ) -> None:
+        self.last_note = ""  # If set before the run counts as ended, it ends the output.
         self._id = id
         self._folder = folder
         self._link = link
@@ -82,12 +83,20 @@ class LogUploader:
             upload, size = await self._io.run(self._read_next, has_ended)
             if not (size or upload.is_last):
                 return 0
+            if upload.is_last and self.last_note:
+                await self._send(replace(upload, is_last=False))
+                upload = self._note_at(upload.offset + len(upload.data))
             await self._send(upload)
         if upload.is_last:
             return 0
         self._output_offset = upload.offset + len(upload.data)
         await self._io.run(self._advance, size)
         return size
+
+    def _note_at(self, offset: int) -> OutputUpload:
+        data = note_line(self.last_note)
+        stderr = ((offset, offset + len(data)),)
+        return replace(self._empty, offset=offset, data=data, stderr=stderr, is_last=True)
 
     def _read_next(self, has_ended: bool) -> tuple[OutputUpload, int]:
         if self._file_offset is None:

@@ -67,6 +67,7 @@ def request_for(
         before=_site_script("before", launch.site.before, launch, about_run),
         after=(after,) if after else (),
         umask=command.umask,
+        clean_env=command.clean_env,
         locks_files=_tasks_share_a_file(launch),
         max_output_mib=launch.site.max_output_per_run_mib,
         min_free_disk_mib=launch.min_free_disk_mib,

@@ -25,9 +25,9 @@ from tenure.schemas.files import (
 )
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.system.file_trees import Found, read_entry, send_pieces
-from tenure.schemas.system.retry import retry
-from tenure.schemas.units import MIB, MiB, Millis, format_size
-from tenure.services.agent.links.link import ControlLink, Rejected
+from tenure.schemas.units import MIB, MiB, format_size
+from tenure.services.agent.links.files_link import FilesLink
+from tenure.services.agent.links.link import Rejected
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.runs import job_folder
 from tenure.services.agent.runs.job_folder import OwnerThread, Stamp
@@ -48,7 +48,6 @@ class FilesRecord(Frozen, frozen=True):
     ended_folder: str
     account: str | None
     limit_mib: MiB
-    kept_for: Millis
     is_filled: bool
     given: dict[bytes, GivenFile] = field(default_factory=dict)
 
@@ -56,7 +55,7 @@ class FilesRecord(Frozen, frozen=True):
 class ResultsUpload:
     def __init__(
         self,
-        link: ControlLink,
+        link: FilesLink,
         host: str,
         id: RunId,
         record: FilesRecord,
@@ -91,12 +90,13 @@ class ResultsUpload:
         # The files that it has deleted stay too, since those may be its only whole checkpoint.
         with suppress(Rejected):
             change = ResultsChange(self._id.run, unsaved=unsaved)
-            await retry(partial(self._link.change_results, self._host, self._id.job, change))
+            await self._link.change_results(self._host, self._id.job, change)
         return unsaved
 
-    def kept_on_host(self) -> set[bytes] | None:
-        """The paths that must stay in the folder, or None for all of them."""
-        return set(self._left_out) or None
+    @property
+    def left_out(self) -> set[bytes]:
+        """The paths of the files that were not kept, if they are known."""
+        return set(self._left_out)
 
     def _read(self, with_caches: bool) -> None:
         given, room = self._record.given, self._record.limit_mib * MIB
@@ -121,18 +121,13 @@ class ResultsUpload:
             change = self._change()
             if change == ResultsChange(change.run):
                 return None
-            send = partial(self._link.change_results, self._host, self._id.job, change)
-            receipt = await retry(send)
+            receipt = await self._link.change_results(self._host, self._id.job, change)
             if not (receipt.over_limit or receipt.missing):
                 return change.unsaved
             self._leave_out(receipt.over_limit, self._over_limit)
+            send = partial(self._link.add_pieces, self._host, *self._id)
             async with self._slots:
-                await send_pieces(
-                    self._folder, change.added, receipt.missing, self._send_pieces, self._owner
-                )
-
-    async def _send_pieces(self, pieces: list[bytes]) -> None:
-        await retry(partial(self._link.add_result_pieces, self._host, *self._id, pieces))
+                await send_pieces(self._folder, change.added, receipt.missing, send, self._owner)
 
     def _change(self) -> ResultsChange:
         """If a file was left out, deletions wait: they may be of the only whole checkpoint."""

@@ -24,6 +24,7 @@ from tenure.services.agent.linux.process_stats import ProcessScanner
 from tenure.services.agent.linux.systemd import Lingering
 from tenure.services.agent.reconciler import RunId, RunStatus
 from tenure.services.agent.runs.fencing import Fencing
+from tenure.services.agent.runs.files import LocalFiles, SharedByRuns
 from tenure.services.agent.runs.grant import Grant, apply_limits, limit_gpu_memory
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.runs.log_upload import UPLOADS_AT_ONCE, LogUploader
@@ -54,6 +55,7 @@ class AgentContext:
     suspending: SuspendSupport = field(default_factory=SuspendSupport)
     process_scanner: ProcessScanner = field(default_factory=ProcessScanner)
     uploads: asyncio.Semaphore = field(default_factory=partial(asyncio.Semaphore, UPLOADS_AT_ONCE))
+    files: SharedByRuns = field(default_factory=SharedByRuns)
 
 
 class LocalRun:
@@ -74,6 +76,7 @@ class LocalRun:
         self.supervisor = SupervisorHandle(folder, context.io)
         self.grant = Grant()
         self.fencing = Fencing(spec.name)
+        self.files = LocalFiles(spec.name, id, folder, context.link, context.io, context.files)
         self._host = spec.name
         self._agent = spec.agent
         self._id = id
@@ -89,6 +92,7 @@ class LocalRun:
         self._lease_since = -math.inf
         self._lease_renewed = asyncio.Event()
         self._ended = asyncio.Event()
+        self._is_saved = asyncio.Event()  # It has ended, and the store has its files.
         self._is_uploading = False
         self._exit: RunExited | None = None
         self._may_suspend = False
@@ -133,7 +137,9 @@ class LocalRun:
 
     def adopt(self) -> bool:
         """Takes over from an earlier agent, unless that never launched the run. It blocks."""
+        self.files.adopt()
         if (record := self.supervisor.adopt()) is None:
+            self.files.discard()
             return False
         self._reads_extensions = record.out_of_memory is not None  # 0.1.0 does not record that.
         self.grant = Grant.load(self.supervisor.folder.grant, record.gpus)
@@ -171,16 +177,24 @@ class LocalRun:
 
     async def watch(self, record: RunRecord | None = None) -> None:
         """Uploads output until the run ends, and sets its exit. With a `record`, it has ended."""
+        context, folder = self._context, self.supervisor.folder
+        uploader = LogUploader(
+            self._host, self._id, folder, context.link, context.io, context.uploads
+        )
         async with asyncio.TaskGroup() as tasks:
-            uploading = tasks.create_task(self._upload_output())
+            uploading = tasks.create_task(self._upload_output(uploader))
             record = record or await self.supervisor.wait()
             if self.grant.cgroup:
                 await self._context.io.run(remove_cgroup, self.grant.cgroup)
             if self._may_suspend:
                 read = self.supervisor.folder.read_suspension
                 self._suspension = await self._context.io.run(read)
+            if has_files := await self.files.set_aside():
+                tasks.create_task(self._save_files(uploader))
+            else:
+                self._is_saved.set()
             self._ended.set()
-            if record.is_silent and not self._may_count_as_lost(record):
+            if record.is_silent and not (has_files or self._may_count_as_lost(record)):
                 uploading.cancel()
             else:
                 self._on_change()  # Another run may be waiting for its GPUs.
@@ -223,13 +237,15 @@ class LocalRun:
         """
         return not self._was_launched_here or Control.KILL in self._orders or record.exit_code != 0
 
-    async def _upload_output(self) -> None:
+    async def _upload_output(self, uploader: LogUploader) -> None:
         await self._may_upload.wait()
-        context, folder = self._context, self.supervisor.folder
-        uploader = LogUploader(
-            self._host, self._id, folder, context.link, context.io, context.uploads
-        )
-        await uploader.run(self._ended)
+        await uploader.run(self._is_saved)
+
+    async def _save_files(self, uploader: LogUploader) -> None:
+        """A dump may have any file open, so a suspended run's caches are kept too."""
+        await self._may_upload.wait()
+        uploader.last_note = await self.files.save(with_caches=bool(self._suspension.digest))
+        self._is_saved.set()
 
     async def _prepare_unless_stopped(self, run: AssignedRun) -> Launch | None:
         """Returns None if an order to stop comes first, as it may while the API is down."""
@@ -243,20 +259,21 @@ class LocalRun:
         return None if preparing.cancelled() else preparing.result()
 
     async def _prepare(self, run: AssignedRun) -> Launch:
-        """Fetches the job's command, and waits for a lease or for lost runs to be fenced off."""
+        """Fetches the job's command and files, and waits for a lease or a fence."""
         fetch = partial(retry, partial(self._context.link.launch_details, self._host, run.job))
         details = await retry(
             fetch, on=RunNotFound, pauses=islice(backoff(), LAUNCH_DETAILS_RETRIES)
         )
+        account = self._context.accounts.switch_for(details.user)
+        await self.files.prepare(run, details, account)
         while run.lease_term:
             lease = Lease(seconds(run.lease_term), seconds(run.grace), self._lease_since)
             if boot_seconds() < lease.lapses_at:
                 break
             self._lease_renewed.clear()
             await self._lease_renewed.wait()
-        account = self._context.accounts.switch_for(details.user)
         await self.fencing.fence_off_lost_runs(run, details, account)
-        return details
+        return self.files.moved_into_snapshot(details)
 
     async def _prepare_host(self, details: Launch) -> None:
         context = self._context
@@ -276,6 +293,7 @@ class LocalRun:
             request = request._replace(lease_since=self._lease_since)
         request = request._replace(limits=apply_limits(self.grant, self._context.machine))
         request = self._context.suspending.add_to(request, run, details, self.grant)
+        request = self.files.add_to(request)
         self._may_suspend = request.suspend is not None
         self.supervisor.launch(self._context.launcher, record, self.fencing.add_to(request))
         self.grant.save(folder.grant)

@@ -54,7 +54,7 @@ class Fence(NamedTuple):
     run: int
     account: str | None  # None is the agent's own.
     lost_on: Sequence[str] = ()  # the hosts for which this run writes markers
-    may_be_missing: bool = False  # A shell also runs on a host that lacks its folder.
+    may_be_missing: bool = False  # A shell or a snapshot also runs on a host without the folder.
 
     def save(self, path: Path) -> None:
         with suppress(OSError):  # The only harm is that a later agent leaves markers behind.
@@ -83,11 +83,11 @@ class Fence(NamedTuple):
         """Raises OSError if the folder cannot be read."""
         try:
             _refresh(Path(self.folder))
-        except FileNotFoundError:
+            return any(run > self.run for run in self._marked_runs(host))
+        except (FileNotFoundError, NotADirectoryError, PermissionError):
             if self.may_be_missing:
                 return False
             raise
-        return any(run > self.run for run in self._marked_runs(host))
 
     def remove_markers(self, host: str, deadline: float) -> None:
         """Past the deadline it removes nothing, as it might find the marker of a later loss."""

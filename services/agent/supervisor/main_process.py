@@ -111,8 +111,8 @@ def _print_error(request: RunRequest, error: CannotStart) -> None:
 def _environment(request: RunRequest) -> dict[str, str]:
     """Call it as the job's account."""
     inherited = request.environment
-    if inherited is None:
-        inherited = accounts.plain_environment(os.getuid())
+    if inherited is None or request.clean_env:
+        inherited = accounts.plain_environment(os.getuid()) | (inherited or {})
     elif request.account and inherited.get("USER", request.account) != request.account:
         # It was submitted from another account, whose HOME and USER would be wrong here.
         inherited = inherited | accounts.identity_variables(os.getuid())
@@ -123,7 +123,7 @@ def _change_folder(folder: str) -> None:
     with using_job_path(
         "its folder is missing or closed to it",
         f"the folder {folder!r} cannot be entered",
-        "Submit from a folder that exists on every host, such as one on a shared disk.",
+        "Submit from a folder that exists on every host, or with --snapshot.",
     ):
         os.chdir(folder)
 
@@ -169,7 +169,7 @@ def _check_mounts(paths: list[str]) -> None:
 
 
 def can_spawn(request: RunRequest) -> bool:
-    has_path = request.environment is None or "PATH" in request.environment
+    has_path = request.environment is None or request.clean_env or "PATH" in request.environment
     is_confined = request.account or request.limits.cgroup or request.container
     has_files = request.output or request.errors
     return bool(request.argv) and has_path and not (is_confined or has_files)

@@ -56,6 +56,11 @@ def frames_in(block: bytes) -> Iterator[OutputFrame]:
         yield OutputFrame(kind, offset, block[position - length : position])
 
 
+def note_line(text: str) -> bytes:
+    """What Tenure itself says in a run's output."""
+    return f"\n[tenure: {text}]\n".encode(errors="backslashreplace")
+
+
 class OutputFile:
     """Past its limit, or while the disk is nearly full, it buffers only the latest output."""
 
@@ -169,7 +174,7 @@ class OutputCapture:
             self._output.write(kind, data)
 
     def note(self, text: str) -> None:
-        self._output.write(OutputKind.STDERR, f"\n[tenure: {text}]\n".encode())
+        self._output.write(OutputKind.STDERR, note_line(text))
 
     def finish(self, killed_for: str, was_tee_killed: bool) -> None:
         """Call it once no process of the run is left. The output says why it was killed, if so."""

@@ -11,6 +11,7 @@
     aftermath  the cleanup scripts that must run after it has ended
     grant      the run's part of the host, for an agent that adopts it
     fence      where its fence markers are, for an agent that adopts it
+    files      where its results and snapshot are on this host, until they are saved
     suspend    a slot with whether it was restored, and the digest of its dump
     criu       CRIU's files, during a dump or a restore
 
@@ -40,6 +41,7 @@ from tenure.services.agent.supervisor.limits import RunLimits
 from tenure.services.agent.supervisor.scripts import Script
 
 TAG_VARIABLE = "TENURE_RUN_TAG"  # Every process of a run has the run's random tag in it.
+RESULTS_VARIABLE = "TENURE_RESULTS"
 SLOT_BYTES = 512
 
 
@@ -123,6 +125,8 @@ class RunRequest(NamedTuple):
     warn_before_seconds: float = 0
     role_ranks: Sequence[RoleRank] = ()  # one for each of `ranks`, if the job has roles
     other_ports: Sequence[int] = ()  # as `port`
+    notes: Sequence[str] = ()  # for the start of its output
+    clean_env: bool = False  # whether `environment` is set on top of a plain one
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":
@@ -199,6 +203,7 @@ class RunFolder:
     control = _file("control")
     grant = _file("grant")
     fence = _file("fence")
+    files = _file("files")
     output = _file("streams")
     plain_output = _file("output")
     silence = _file("silence")

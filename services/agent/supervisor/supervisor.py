@@ -128,6 +128,8 @@ class Supervisor:
     def run(self, record: RunRecord) -> RunRecord:
         """Return the record with the run's ending, once none of its processes is left."""
         stop = self._stop
+        for note in self._request.notes:
+            self._capture.note(note)
         failure = self._prepare_host()
         if self._suspender and not failure:
             self._suspender.fetch_image()

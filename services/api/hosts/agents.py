@@ -25,6 +25,7 @@ from tenure.schemas.events import (
     RunQuiet,
     RunReport,
 )
+from tenure.schemas.formats import PROTOCOL_HEADER
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.http.exec import RUN_TOKEN
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, OutputUpload
@@ -122,7 +123,11 @@ async def heartbeat(request: ApiRequest, host: FromPath[str]) -> None:
 @get("/agent/{host:str}/jobs/{id:int}/launch", action=Action.BE_AGENT)
 async def get_launch(request: ApiRequest, host: FromPath[str], id: FromPath[int]) -> Launch:
     """Get the command and environment of a job that is placed on this host."""
-    return await launch_details(request.backend, host, id)
+    launch = await launch_details(request.backend, host, id)
+    if launch.command.snapshot and request.headers.get(PROTOCOL_HEADER) == "1":
+        # It would run the job in the folder itself, on whatever code is there now.
+        raise BadInput(f"job {id} has a snapshot, and {host}'s agent is too old. Upgrade it.")
+    return launch
 
 
 async def launch_details(backend: Backend, host: str, id: int) -> Launch:
@@ -134,6 +139,7 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
     # A launch counts as a heartbeat. So a host that has been silent since before a placement is
     # known not to have launched the run.
     backend.usage.append_soon(Heartbeat(host))
+    has_waited = job.run.start > job.submitted
     credential = await backend.run_tokens.issue(id, job.run.number)
     if (command := job.request.command) is None:
         raise BadInput(f"job {id} was submitted with no command. Submit it again with one.")
@@ -155,6 +161,8 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         access={RUN_TOKEN: credential},
         min_free_disk_mib=backend.cluster.config.health.min_free_disk_mib,
         quiet_after=backend.cluster.config.policy.quiet_after,
+        keeps_files=command.snapshot or backend.cluster.config.jobs.max_results_mib > 0,
+        checks_commit=bool(command.commit) and not command.snapshot and has_waited,
     )
 
 

@@ -116,7 +116,7 @@ async def _snapshot_of(backend: Backend, job: Job) -> FolderSnapshot:
     command = job.request.command
     if not (command and command.snapshot):
         return FolderSnapshot(())
-    if snapshot := await backend.files.snapshot(job.request.user, command.snapshot_digest):
+    if snapshot := await backend.files.snapshot(job.request.user, command.snapshot_id):
         return snapshot
     raise BadInput(f"job {job.id}'s snapshot is not in the store. Submit it again.")
 

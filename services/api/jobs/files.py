@@ -32,9 +32,10 @@ from tenure.schemas.http.files import (
     SnapshotLimits,
     SnapshotReceipt,
 )
-from tenure.schemas.http.protocol import Conflict, NotFound
+from tenure.schemas.http.protocol import Conflict
+from tenure.schemas.jobs import JobRequest
 from tenure.schemas.notation import Reference, parse_reference
-from tenure.schemas.units import MIB, format_duration, format_size
+from tenure.schemas.units import MIB, Millis, format_duration, format_size
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, require_allowed
 from tenure.services.api.backend import Backend
@@ -110,12 +111,13 @@ async def list_results(
     if awaited := [part.host for each in senders.values() for part in each.awaited]:
         return ResultsPage((), after, awaited[0], is_live)
     found, count, stored = [], 0, await backend.files.jobs_with_results(ids)
+    expired_before = backend.follower.now() - backend.cluster.config.jobs.keep_files
     for task in tasks:
-        _require_unexpired(backend, task)
-        lost_on = senders[task.id].lost_on(task.runs)
-        if task.id in stored or lost_on:
+        index, lost_on = task.index if is_array else None, senders[task.id].lost_on(task.runs)
+        if task.ended is not None and task.ended < expired_before:
+            found.append(JobResults(_reference(task), index, (), is_expired=True))
+        elif task.id in stored or lost_on:
             kept = await backend.files.results(task.id)
-            index = task.index if is_array else None
             found.append(JobResults(_reference(task), index, kept.entries, kept.unsaved, lost_on))
             count += len(kept.entries)
         after += 1
@@ -142,8 +144,31 @@ async def delete_results(request: ApiRequest, id: FromPath[str]) -> int:
     owner, ids = selection.first.request.user, range(selection.first.id, selection.jobs[-1].id + 1)
     require_allowed(request.user, Action.DELETE_OUTPUT, owner)
     if selection.live:
-        raise Conflict(f"job {id} has not ended, and its next run needs its files. Cancel it first.")
+        raise Conflict(f"job {id} has not ended, and its runs need its files. Cancel it first.")
+    senders = await senders_after_waiting(request.backend, selection.jobs, wait=0)
+    if hosts := [part.host for each in senders.values() for part in each.awaited]:
+        raise Conflict(f"{hosts[0]} is still sending the files of job {id}. Try again soon.")
     return await request.backend.files.delete_results(owner, ids)
+
+
+async def require_snapshot(backend: Backend, request: JobRequest) -> None:
+    """Refuse a job whose snapshot its owner has not stored. Otherwise that is kept for longer."""
+    if not (request.command and request.command.snapshot):
+        return
+    if not (id := request.command.snapshot_id):
+        raise BadInput("`snapshot` needs a `snapshot_id`. POST /v1/snapshots gives one.")
+    if not await backend.files.renew_snapshot(request.user, id, backend.follower.now()):
+        kept_for = format_duration(backend.cluster.config.jobs.keep_files)
+        raise BadInput(
+            f"{request.user} has no snapshot {id[:64]!r}. One is kept for {kept_for} after a job "
+            "last needed it (keep_files). Submit from the folder again, with --snapshot."
+        )
+
+
+async def expire_files(backend: Backend, now: Millis) -> None:
+    requests = (job.request for job in backend.cluster.live.values())
+    needed = {(r.user, r.command.snapshot_id) for r in requests if r.command and r.command.snapshot}
+    await backend.files.expire(needed, now, backend.cluster.config.jobs.keep_files)
 
 
 async def senders_after_waiting(
@@ -196,15 +221,6 @@ def _owner(request: ApiRequest, user: str | None) -> str:
         checks.check_user(user)
         require_allowed(request.user, Action.SUBMIT, user)
     return user or request.user.user
-
-
-def _require_unexpired(backend: Backend, job: Job) -> None:
-    kept_for = backend.cluster.config.jobs.keep_files
-    if job.ended is not None and job.ended < backend.follower.now() - kept_for:
-        raise NotFound(
-            f"job {_reference(job)}'s results are gone: they are kept for "
-            f"{format_duration(kept_for)} after its end (keep_files)."
-        )
 
 
 def _reference(job: Job) -> str:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from tenure.projections.sql.store.environments import Environment
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.http.exec import find_shell_name_fault
 from tenure.schemas.http.job_options import Submission, Terms, options_given
 from tenure.schemas.jobs import Command, JobRequest
@@ -42,6 +43,17 @@ def request_of(submission: Submission, user: str, environment: Environment | Non
 def with_terms(request: JobRequest, terms: Terms) -> JobRequest:
     """The request after a change. What the terms leave out stays as it is."""
     return _with_options(request, options_given(terms))
+
+
+def with_env(submission: Submission) -> Submission:
+    """The submission, with the variables of its `env` set in its `environment`."""
+    assignments = convert_named("env", OPTIONS["env"].kind.to_stored, submission.env)
+    added = dict(each.split("=", 1) for each in assignments)
+    if dropped := added.keys() - without_credentials(added).keys():
+        raise BadInput(f"`env`: {min(dropped)} is a credential, which is never stored. Remove it.")
+    if submission.environment is None:
+        return replace(submission, environment=added, clean_env=True)
+    return replace(submission, environment=submission.environment | added)
 
 
 def environment_of(variables: dict[str, str] | None) -> Environment | None:
@@ -112,6 +124,6 @@ def _check_required(given: Mapping[str, Any]) -> None:
 def _check_shell(submission: Submission) -> None:
     if fault := find_shell_name_fault(submission.shell):
         raise BadInput(fault)
-    for field in ("image", "array", "per_gpu", "roles"):
+    for field in ("image", "array", "per_gpu", "roles", "snapshot"):
         if getattr(submission, field):
             raise BadInput(f"a shell is one bash on its host, so it takes no `{field}`. Remove it.")

@@ -29,8 +29,9 @@ from tenure.schemas.notation import parse_reference
 from tenure.services.api.auth.roles import Action, is_member, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden
+from tenure.services.api.jobs.files import require_snapshot
 from tenure.services.api.jobs.listing import summaries
-from tenure.services.api.jobs.requests import environment_of, request_of
+from tenure.services.api.jobs.requests import environment_of, request_of, with_env
 from tenure.services.api.jobs.views import array_summary, current_views, job_view
 from tenure.services.api.limits import charge_write_quota
 from tenure.services.api.replica.write_path import Decisions, error_in
@@ -114,6 +115,9 @@ async def prepare_all(
 async def prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
+    if submission.env:
+        submission = with_env(submission)
+        environment = environment_of(submission.environment)
     request = request_of(submission, token.user, environment)
     request = replace(request, after=await dependencies_of(submission, backend))
     request = await resolve_old_dependencies(request, backend)
@@ -123,6 +127,7 @@ async def prepare(
         owner = person_named(backend.cluster, request.user)
         request = replace(request, budget=default_budget(backend.cluster, owner))
     require_budget(request.budget, token)
+    await require_snapshot(backend, request)
     if backend.require_account:
         account = backend.cluster.config_state.account_of(request.user)
         await backend.require_account(backend.cluster, account)

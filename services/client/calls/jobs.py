@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from typing import Any, Generic, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 import msgspec
 
@@ -28,17 +28,17 @@ from tenure.schemas.http.output import (
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.notation import JobId, parse_reference
-from tenure.schemas.options.declarations import ChangeableOptions, Duration, JobOptions
+from tenure.schemas.options.declarations import AnyPath, ChangeableOptions, Duration, JobOptions
 from tenure.services.client import blocking
 from tenure.services.client.base import (
     FOR_EVER,
-    BaseClient,
     BlockingClient,
     encode,
     log_warning,
     request,
 )
 from tenure.services.client.blocking import Blocking, call
+from tenure.services.client.calls.files import FileCalls
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
 from tenure.services.client.own_job import resolve_own_id
 from tenure.services.client.submission import (
@@ -51,13 +51,16 @@ from tenure.services.client.submission import (
 )
 from tenure.services.client.transport import Request
 
+if TYPE_CHECKING:
+    from tenure.schemas.http.files import Fetched
+
 Handle = TypeVar("Handle")
 OnGap = Callable[[OutputGap], object]
 
 MAX_BATCH_BYTES = MAX_BODY_BYTES // 2
 
 
-class JobCalls(BaseClient, Generic[Handle]):
+class JobCalls(FileCalls, Generic[Handle]):
     _job_class: Callable[..., Handle]
 
     prepare = staticmethod(prepare)
@@ -71,7 +74,7 @@ class JobCalls(BaseClient, Generic[Handle]):
     @call
     async def submit_prepared(self, submission: Submission) -> Handle:
         """Submit a job from `prepare`, and return once it is in the journal."""
-        submission = keyed(submission)
+        (submission,) = await self._with_snapshots([keyed(submission)])
         try:
             accepted = await self._ask(request("POST", "jobs", submission), JobView)
         except NoCluster:
@@ -87,7 +90,7 @@ class JobCalls(BaseClient, Generic[Handle]):
         If this raises `Unavailable`, pass the same submissions again: none is made twice.
         """
         results: list[BatchResult] = []
-        for batch in _batches(submissions):
+        for batch in _batches(await self._with_snapshots(submissions)):
             results += await self._ask(request("POST", "jobs/batch", batch), list[BatchResult])
         return results
 
@@ -100,6 +103,8 @@ class JobCalls(BaseClient, Generic[Handle]):
     @call
     async def dry_run_prepared(self, submission: Submission) -> Why:
         """What would become of a job from `prepare` if it were submitted now."""
+        if not submission.snapshot_id:  # Nothing is stored for a dry run.
+            submission = msgspec.structs.replace(submission, snapshot=False)
         return await self._ask(request("POST", "jobs/dry-run", submission), Why)
 
     @call
@@ -286,6 +291,10 @@ class JobHandle:
     @call
     async def output(self, *, stream: str | None = None, on_gap: OnGap | None = None) -> str:
         return await JobCalls.output(self._client, self.id, stream=stream, on_gap=on_gap)
+
+    @call
+    async def fetch(self, folder: AnyPath, *, work: bool = False) -> "Fetched":
+        return await FileCalls.fetch(self._client, self.id, folder, work=work)
 
     @blocking.stream
     def logs(

@@ -227,9 +227,9 @@ def _refuse_repeat(earlier: Job, request: JobRequest) -> Refuse:
 def _comparable(request: JobRequest) -> JobRequest:
     """A retry may come from another shell, so its environment and umask do not count.
 
-    Nor does its time to begin, which may have been given as a time from now.
+    Nor does its time to begin, which may have been given as a time from now, or its commit.
     """
-    command = request.command and replace(request.command, environment=None, umask=None)
+    command = request.command and replace(request.command, environment=None, umask=None, commit="")
     return replace(request, command=command, begin=None)
 
 

@@ -36,6 +36,7 @@ from tests.docs.parsers import PARSERS, flags
 EXAMPLES = {
     "devices": ("fpga:2,model=u250", "nic:1"),
     "labels": ("rack=r7|r8", "ssd"),
+    "env": ("SEED=7", "TAGS=a,b"),
     "stop_signal": "USR1",
     "runtime": "podman",
     "mounts": ("/data:/in:ro", "/scratch"),

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput, TenureError
 from tenure.schemas.http.exec_stream import CHUNK_BYTES
-from tenure.schemas.system.loopback import LOOPBACK, client_uid
+from tenure.schemas.system.loopback import LOOPBACK, is_from_own_account
 from tenure.schemas.wording import printable
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.exec.process import RemoteProcess
@@ -68,7 +68,7 @@ class Forwarder:
 
     def _serve(self, connection: socket.socket, connect: Callable[[int], RemoteProcess]) -> None:
         with connection, suppress(OSError):
-            if client_uid(connection) != os.geteuid():
+            if not is_from_own_account(connection):
                 self._report("a connection from another account was refused.")
                 return
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

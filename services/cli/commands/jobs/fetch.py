@@ -27,7 +27,9 @@ def configure_fetch(parser: ArgumentParser) -> None:
 def run_fetch(args: Namespace) -> int:
     if args.delete:
         return _delete(args)
-    fetched = connect().fetch(args.job, args.folder, work=args.work, on_missing=_warn)
+    fetched = connect().fetch(args.job, args.folder, work=args.work)
+    for each in fetched.missing:
+        note(f"warning: {each}.")
     if args.json:
         print_json(fetched)
     else:
@@ -53,7 +55,3 @@ def _print_fetched(fetched: Fetched, args: Namespace) -> None:
         where = "the copy of its folder" if args.work else "$TENURE_RESULTS"
         note(f"no files are kept of job {args.job} from {where}.")
     print_notes(f"{each}." for each in fetched.notes)
-
-
-def _warn(text: str) -> None:
-    note(f"warning: {text}.")

@@ -47,6 +47,8 @@ def _entry(key: str, value: object) -> tuple[str, object]:
         return key, _command(value)
     if key == "environment":
         return key, _environment(value)
+    if key == "env" and isinstance(value, dict):
+        return key, _BY_KEY[key].kind.from_python(_environment(value, key))
     if key == "roles":
         return key, _roles(value)
     if key not in _BY_KEY:
@@ -94,12 +96,12 @@ def _command(value: object) -> list[str]:
     return ["sh", "-c", value] if value.strip() else []
 
 
-def _environment(value: object) -> dict[str, str]:
+def _environment(value: object, table: str = "environment") -> dict[str, str]:
     if not isinstance(value, dict):
         raise BadInput('this is a table. Write [environment], then NAME = "value".')
     for name in value:  # A line that is added at the file's end falls into this table.
         if name.replace("_", "-") in (*_BY_KEY, "command"):
-            raise BadInput(f"`{name}` would be a variable. Move it above [environment].")
+            raise BadInput(f"`{name}` would be a variable. Move it above [{table}].")
     return {name: _text(each) for name, each in value.items()}
 
 

@@ -9,6 +9,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.job_options import OptionsView, options_shown
 from tenure.schemas.http.jobs import JobSummary, JobView, RoleView, RunView
 from tenure.schemas.jobs import JobState, Why
+from tenure.schemas.system.git import describe_commit
 from tenure.schemas.times import parse_time_past, wall_clock
 from tenure.schemas.units import format_seconds, format_size, seconds
 from tenure.schemas.wording import first_few, plural
@@ -80,6 +81,8 @@ def _print_job(job: JobView) -> None:
         ("ended", job.ended and format_time(job.ended)),
         ("command", job.command and shlex.join(job.command)),
         ("folder", job.folder),
+        ("commit", job.options and describe_commit(job.options.commit)),
+        ("snapshot", job.options and job.options.snapshot_id),
         ("options", job.options and shlex.join(_options(job.options))),
         ("comment", job.comment),
         *(

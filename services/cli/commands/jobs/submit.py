@@ -26,7 +26,15 @@ from tenure.services.client.calls.jobs import JobClient
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.client.submission import prepare
 
-_OFTEN_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
+_OFTEN_MISPLACED = (
+    "--gpus",
+    "--budget",
+    "--dry-run",
+    "--min-runtime",
+    "--time-limit",
+    "--grace",
+    "--snapshot",
+)
 
 
 def configure_submit(parser: ArgumentParser) -> None:
@@ -69,7 +77,7 @@ def add_submission_flags(parser: ArgumentParser) -> None:
 
 
 def submission_from(args: Namespace) -> Submission:
-    given = (_from_file(args.file) if args.file else {}) | given_in(args)
+    given = _laid_over_file(given_in(args), args.file) if args.file else given_in(args)
     if command := args.command[1:] if args.command[:1] == ["--"] else args.command:
         given["command"] = command
     if not (given.get("command") or given.get("roles")):
@@ -119,11 +127,15 @@ def _missing_folder_or_program(submission: Submission) -> Iterator[str]:
     folder, roles = submission.folder, (submission.roles or {}).values()
     unless = "The job will fail unless its host has it."
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises without permission)
-        yield f"there is no folder {folder!r} here. {unless}"
+        if not submission.snapshot:  # That fails, and says why.
+            yield f"there is no folder {folder!r} here. {unless}"
         return
     commands = () if submission.image else (submission.command, *(role.command for role in roles))
     for program in dict.fromkeys(argv[0] for argv in commands if argv):
-        if not shutil.which(Path(folder, program) if "/" in program else program):
+        is_sought_here = "/" in program or not submission.clean_env
+        if is_sought_here and not shutil.which(
+            Path(folder, program) if "/" in program else program
+        ):
             shell = " For a line of shell, write -- sh -c 'LINE'." if " " in program else ""
             yield f"there is no program {program!r} that can be run here. {unless}{shell}"
 
@@ -135,9 +147,11 @@ def _misplaced_flags(words: list[str]) -> Iterator[str]:
             yield f"{flag} goes to {words[0]!r}, as it comes after it. Put Tenure's flags first."
 
 
-def _from_file(path: Path) -> dict[str, Any]:
+def _laid_over_file(flags: dict[str, Any], path: Path) -> dict[str, Any]:
     """Reading TOML is imported here, so that a plain `tenure submit` starts sooner."""
     from tenure.services.cli.commands.jobs.job_file import read_job_file
 
-    given = read_job_file(path)
-    return given | {"environment": os.environ | given.get("environment", {})}
+    written = read_job_file(path)
+    given = written | flags | {"env": [*written.get("env", ()), *flags.get("env", ())]}
+    inherited = {} if given.get("clean_env") else dict(os.environ)
+    return given | {"environment": inherited | written.get("environment", {})}
