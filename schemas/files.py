@@ -21,7 +21,8 @@ from tenure.schemas.wording import plural
 
 PIECE_BYTES = MIB
 MAX_FILES = 50_000  # in a snapshot, and in a job's results. Folders and links count too.
-MAX_PATH_BYTES = 4096
+MAX_PATH_BYTES = 2048  # Linux takes 4,096, and the host's own folder comes first.
+MAX_NAME_BYTES = 255
 MODE_BITS = 0o777  # Set-user-id and the like are dropped.
 RESULTS, WORK = b"results", b"work"
 
@@ -202,8 +203,9 @@ def is_digest(text: str) -> bool:
 
 
 def is_inner_path(path: bytes) -> bool:
-    is_usable = len(path) <= MAX_PATH_BYTES and b"\0" not in path
-    return is_usable and {b"", b".", b".."}.isdisjoint(path.split(b"/"))
+    names = path.split(b"/")
+    is_short = len(path) <= MAX_PATH_BYTES and max(map(len, names)) <= MAX_NAME_BYTES
+    return is_short and b"\0" not in path and {b"", b".", b".."}.isdisjoint(names)
 
 
 def find_listing_fault(entries: Collection[Entry]) -> str | None:
@@ -211,7 +213,7 @@ def find_listing_fault(entries: Collection[Entry]) -> str | None:
         return f"the listing has {len(entries):,} entries. Send at most {MAX_FILES:,}."
     for each in entries:
         if not is_inner_path(each.path):
-            return f"{each.name[:200]!a} is not a path inside the folder. Leave it out."
+            return f"{each.name[:200]!a} is too long, or outside the folder. Leave it out."
         is_whole = each.size >= 0 and len(each.pieces) == -(-each.size // PIECE_BYTES)
         has_target = 0 < len(each.target) <= MAX_PATH_BYTES and b"\0" not in each.target
         if not (

@@ -1,7 +1,6 @@
 """Unix accounts: their names, this process's umask, and who is at a Unix socket's other end."""
 
 import os
-import pwd
 import socket
 import struct
 import threading
@@ -15,6 +14,8 @@ def own_account() -> str:
 
 
 def account_name(uid: int) -> str:
+    import pwd  # The client uses this module too, and loads nothing that only Unix has.
+
     try:
         return pwd.getpwuid(uid).pw_name
     except KeyError:  # A container may run under a uid that has no name.

@@ -7,6 +7,7 @@ from pathlib import Path
 # In a run that may be suspended, this variable names a JSON file of the run's own variables.
 RUN_FILE_VARIABLE = "TENURE_RUN_FILE"
 RUN_FILE = Path("/run/tenure-run/variables.json")
+GIVEN_VARIABLE = "TENURE_GIVEN"  # For a container, the names that --env set, with commas.
 
 
 def current_variables() -> dict[str, str]:

@@ -1,13 +1,13 @@
 """Finds the commit of a job's folder, without slowing `tenure submit` or a loop of submissions."""
 
 import os
-import selectors
 import signal
 import time
 from contextlib import suppress
 from functools import partial
 
 from tenure.schemas.system.git import COMMIT_SECONDS, commit_of, git_command, repository_of
+from tenure.services.client.transport import is_readable
 
 # Git is asked afresh for every job, until that takes over a tenth of the time. The last answer
 # then stands in between, unless git has changed the repository.
@@ -51,14 +51,12 @@ def _run_git(folder: str, *arguments: str) -> bytes:
         finally:
             os.close(writer)
         output, deadline = bytearray(), time.monotonic() + COMMIT_SECONDS
-        with selectors.DefaultSelector() as selector:
-            selector.register(pipe, selectors.EVENT_READ)
-            while (left := deadline - time.monotonic()) > 0 and selector.select(left):
-                if not (data := pipe.read(READ_BYTES)):
-                    break
-                output += data
-            else:
-                os.kill(pid, signal.SIGKILL)
+        while (left := deadline - time.monotonic()) > 0 and is_readable(reader, left):
+            if not (data := pipe.read(READ_BYTES)):
+                break
+            output += data
+        else:
+            os.kill(pid, signal.SIGKILL)
     if os.waitpid(pid, 0)[1]:
         raise OSError(0, "git failed, or did not answer in time")
     return bytes(output)

@@ -6,7 +6,7 @@ no redirect, so the token goes only to the endpoint.
 """
 
 import os
-import selectors
+import select
 import ssl
 import time
 from collections.abc import Callable
@@ -149,9 +149,16 @@ def _round_trip(connection: HTTPConnection, endpoint: Endpoint, request: Request
 
 def _is_open(connection: HTTPConnection) -> bool:
     """An idle connection has nothing to read, unless the server has closed it."""
-    with selectors.DefaultSelector() as selector:  # Some builds for macOS have no `poll`.
-        selector.register(connection.sock, selectors.EVENT_READ)
-        return not selector.select(0)
+    return not is_readable(connection.sock.fileno(), 0)
+
+
+def is_readable(file: int, within_seconds: float) -> bool:
+    """`select` fails on a high descriptor, but some builds for macOS have nothing else."""
+    if not hasattr(select, "poll"):
+        return bool(select.select([file], [], [], within_seconds)[0])
+    poll = select.poll()
+    poll.register(file, select.POLLIN)
+    return bool(poll.poll(1000 * within_seconds))
 
 
 def _cause(error: Exception) -> str:

@@ -1,6 +1,5 @@
 """Writes and locks a home's files. They hold secrets, so only their owner may read them."""
 
-import fcntl
 import os
 import stat
 from collections.abc import Iterator
@@ -68,6 +67,8 @@ def lock_home(home: Home) -> Iterator[None]:
 
 
 def _take_lock(descriptor: int, home: Home) -> None:
+    import fcntl  # `tenure login` uses this module too, and loads nothing that only Unix has.
+
     try:
         # Children inherit flock's lock but not this one. Jobs outlive us, and must not hold it.
         fcntl.lockf(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

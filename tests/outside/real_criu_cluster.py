@@ -5,6 +5,7 @@ import sys
 import pytest
 
 from tests.support.criu import path_with_criu, slow_criu
+from tests.support.files import files_in, write_files
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.waiting import wait_until
 
@@ -72,6 +73,25 @@ def test_a_drained_job_goes_on_on_another_host_with_no_configuration(cluster):
     seen = cluster.tenure("exec", job, "--", "sh", "-c", show).stdout
     assert seen.split() == [second, "tenure-init", "/proc/302/cmdline"]
     assert_finishes_whole(cluster, job)
+
+
+def test_a_snapshot_s_job_goes_on_with_its_open_files_on_another_host(cluster, tmp_path):
+    script = f"""exec 3> $TENURE_RESULTS/counted 4> scratch; n=0
+        until [ -e {tmp_path}/go ]; do
+            n=$((n + 1)); echo $n >&3; echo $n >&4; echo $n; sleep 0.02
+        done"""
+    code = write_files(tmp_path / "code", {"count.sh": script})
+    terms = {"gpus": 8, "min_runtime": 1, "folder": code, "snapshot": True}
+    job = cluster.client.submit(["sh", "count.sh"], **terms)
+    wait_until(lambda: "3" in job.output(), "the job to count")
+    cluster.tenure("drain", first := host_of(cluster, job.id, 1))
+    assert host_of(cluster, job.id, 2) != first
+    wait_until(lambda: any(chunk.run == 2 for chunk in job.logs()), "the job to go on")
+    (tmp_path / "go").touch()
+    assert job.wait().runs[-1].restored
+    job.fetch(tmp_path / "out")
+    job.fetch(tmp_path / "out", work=True)
+    assert files_in(tmp_path / "out") == dict.fromkeys(("counted", "scratch"), job.output())
 
 
 def test_the_agent_is_killed_in_mid_dump(cluster, tmp_path):

@@ -36,6 +36,9 @@ class FilesLink:
     async def add_pieces(self, host: str, job: int, run: int, pieces: list[bytes]) -> None:
         await self._ask("POST", host, job, f"results/pieces?run={run}", pieces)
 
+    async def is_host_leaving(self, host: str, job: int) -> bool:
+        return msgspec.json.decode(await self._ask("GET", host, job, "leaving"), type=bool)
+
     async def note_commit(self, host: str, job: int, commit: str) -> None:
         await self._ask("POST", host, job, "commit", commit)
 

@@ -3,6 +3,7 @@
 A run starts with the job's snapshot and results, once earlier runs' hosts have sent theirs. When
 it ends, its exit is reported and its GPUs are freed while `results_upload.py` sends what it has
 changed. The end of its output follows, and that tells readers and the next run that all is there.
+Only on a host that may be about to leave does the exit wait for the files.
 """
 
 import asyncio
@@ -29,7 +30,7 @@ from tenure.services.agent.links.link import ControlLink, Rejected
 from tenure.services.agent.reconciler import RunId
 from tenure.services.agent.runs import job_folder
 from tenure.services.agent.runs.code_changes import CommitChecker, describe_change
-from tenure.services.agent.runs.job_folder import OwnerThread
+from tenure.services.agent.runs.job_folder import NoAccount, OwnerThread
 from tenure.services.agent.runs.results_upload import FilesRecord, GivenFile, ResultsUpload
 from tenure.services.agent.runs.snapshot_paths import moved_into
 from tenure.services.agent.supervisor.linux import boot_seconds
@@ -37,6 +38,7 @@ from tenure.services.agent.supervisor.run_folder import RESULTS_VARIABLE, RunFol
 
 CACHED_BYTES = 128 * MIB
 TRANSFERS_AT_ONCE = 4  # Each holds a few pieces in memory.
+QUESTION_SECONDS = 2.0
 SWEEP_EVERY_SECONDS = 3600.0
 
 logger = logging.getLogger(__name__)
@@ -131,6 +133,8 @@ class LocalFiles:
             record = await asyncio.shield(self._making)
             if not record.is_filled:
                 await self._fill(record)
+        except NoAccount:
+            return  # The supervisor then says so, and does not take it for the host's fault.
         except Rejected as error:
             raise OSError(0, f"the API did not give its files: {error}") from error
         except OSError as error:
@@ -141,7 +145,8 @@ class LocalFiles:
         self._shared.sweep_soon(Path(record.folder).parent, seconds(kept_for))
 
     def moved_into_snapshot(self, launch: Launch) -> Launch:
-        if not (self._record and launch.command.snapshot):
+        """A run that lacks its files is moved too: the copy is missing, so it cannot start."""
+        if not self._record or (self._record.is_filled and not launch.command.snapshot):
             return launch
         return moved_into(inside(Path(self._record.folder), WORK), launch, self._listing)
 
@@ -189,6 +194,13 @@ class LocalFiles:
             await owner.close()
         logger.warning("job %d: %s", self._id.job, unsaved, extra=self._id._asdict())
         return f"{unsaved}."
+
+    async def must_save_before_exit(self) -> bool:
+        """Whether the host may be switched off as soon as it counts as empty."""
+        with suppress(TimeoutError, Rejected):
+            async with asyncio.timeout(QUESTION_SECONDS):
+                return await self._link.files.is_host_leaving(self._host, self._id.job)
+        return False
 
     async def _check_commit(self, launch: Launch, account: str | None) -> None:
         last, folder = self._listing.commit or launch.command.commit, launch.command.folder

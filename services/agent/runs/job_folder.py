@@ -39,6 +39,10 @@ Stamp = tuple[int, int, int]  # It changes with any write to a file.
 logger = logging.getLogger(__name__)
 
 
+class NoAccount(OSError):
+    """The job's owner has no account here that may run it."""
+
+
 class OwnerThread:
     """Runs functions one at a time, in a thread that accesses files as the job's owner."""
 
@@ -59,7 +63,7 @@ class OwnerThread:
             try:
                 access_files_as(self._account)
             except CannotStart as error:
-                raise OSError(errno.EPERM, error.detail) from error
+                raise NoAccount(errno.EPERM, error.detail) from error
             self._has_account = True
         return function()
 

@@ -37,6 +37,7 @@ from tenure.services.agent.supervisor.run_folder import RunFolder, RunRecord, Su
 
 LAUNCH_DETAILS_RETRIES = 20  # These give an API that is behind the journal about half a minute.
 OUTPUT_WAIT_SECONDS = 1.0  # An exit waits this long for the last of its output to be uploaded.
+FILES_WAIT_SECONDS = 300.0  # It waits this long for its files, if the host is about to leave.
 
 logger = logging.getLogger(__name__)
 
@@ -199,6 +200,8 @@ class LocalRun:
             else:
                 self._on_change()  # Another run may be waiting for its GPUs.
                 await asyncio.wait([uploading], timeout=OUTPUT_WAIT_SECONDS)
+                if has_files and not uploading.done() and await self.files.must_save_before_exit():
+                    await asyncio.wait([uploading], timeout=FILES_WAIT_SECONDS)
                 self._is_uploading = not uploading.done()
             self._set_exit(record)
         if self._is_uploading:

@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.schemas.system.run_variables import GIVEN_VARIABLE
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.accounts import identity_variables
 from tenure.services.agent.supervisor.process_tree import Process
@@ -102,7 +103,7 @@ def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invoca
     inside = _variables_inside(job.environment)
     if container.runtime == "apptainer":
         flags = list(_apptainer_flags(container, folder, mounts))
-        inside[MARK_VARIABLE] = name
+        inside |= _given_paths(job.environment) | {MARK_VARIABLE: name}
         passed = {f"APPTAINERENV_{variable}": value for variable, value in inside.items()}
         passed |= {k: v for k, v in job.environment.items() if _configures_apptainer(k)}
         image = ("" if is_apptainer_image(container.image) else "docker://") + container.image
@@ -111,6 +112,7 @@ def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invoca
         own_flags = _docker_flags if container.runtime == "docker" else _podman_flags
         flags = [*own_flags(container), *_shared_flags(container, name, folder, mounts)]
         flags += (f"--env={variable}" for variable in passed)
+        flags += (f"--env={k}={v}" for k, v in _given_paths(job.environment).items())
     outside = identity_variables(os.getuid()) | {"PATH": container.search_path}
     argv = _command_inside(container, job.argv)
     return Invocation([container.program, *flags, image, *argv], passed | outside)
@@ -192,6 +194,12 @@ def _variables_inside(environment: dict[str, str]) -> dict[str, str]:
         for name, value in environment.items()
         if name.isidentifier() and name not in HOST_NAMES and not name.startswith(HOST_PREFIXES)
     }
+
+
+def _given_paths(environment: dict[str, str]) -> dict[str, str]:
+    """The paths that --env has set. They go by value, since the runtime must not use them."""
+    given = environment.keys() & environment.get(GIVEN_VARIABLE, "").split(",")
+    return {name: environment[name] for name in sorted(given & {*HOST_NAMES, "LD_LIBRARY_PATH"})}
 
 
 def _parse_mount(text: str, folder: str) -> Mount:

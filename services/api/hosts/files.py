@@ -19,6 +19,7 @@ from tenure.schemas.files import (
 )
 from tenure.schemas.http.files import ResultsReceipt, RunFiles
 from tenure.schemas.http.protocol import Conflict, NotFound
+from tenure.schemas.jobs import Outcome
 from tenure.schemas.options.kinds import MAX_PATH_LENGTH
 from tenure.schemas.units import MIB
 from tenure.services.api import checks
@@ -105,6 +106,19 @@ async def add_result_pieces(
     """Store pieces of the files that a run left on this host."""
     job, _ = await _ran_on(request.backend, id, run, host)
     await store_pieces(request.backend, job.request.user, id, data)
+
+
+@get("/agent/{host:str}/jobs/{id:int}/leaving", action=Action.BE_AGENT)
+async def is_host_leaving(request: ApiRequest, host: FromPath[str], id: FromPath[int]) -> bool:
+    """Say whether the host may go once this job's run has left it, so its results must come first.
+
+    That is so if it drains, or if its pool grew it and no preemptor waits for the run's GPUs.
+    """
+    run = (await request.backend.lookup.job(id)).run
+    if not (run and host in run.hosts):
+        return False
+    found = request.backend.cluster.hosts[host]
+    return bool(found.drains or (found.tier and run.stopping_as is not Outcome.PREEMPTED))
 
 
 def _written_by(entry: Entry, run: int, rank: int) -> Entry:

@@ -190,11 +190,12 @@ async def _senders(backend: Backend, parts: list[LateOutput]) -> Senders:
     # The store records no end for output that was deleted, so there is then nothing to wait for.
     if parts and not await backend.output.space.removals(range(parts[0].job, parts[0].job + 1)):
         for part in parts:
-            if await backend.output.stored_of(part.job, part.run, part.host) is Stored.ALL:
+            stored = await backend.output.stored_of(part.job, part.run, part.host)
+            if stored is Stored.ALL:
                 continue
             if backend.late_output.may_come(part):
                 senders.awaited.append(part)
-            elif not await backend.late_output.was_never_launched(part):
+            elif stored is Stored.SOME or not await backend.late_output.was_never_launched(part):
                 senders.lost.append(part)
     return senders
 

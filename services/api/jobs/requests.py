@@ -18,6 +18,7 @@ from tenure.schemas.http.job_options import Submission, Terms, options_given
 from tenure.schemas.jobs import Command, JobRequest
 from tenure.schemas.options.declarations import OPTIONS, ROLES
 from tenure.schemas.options.kinds import convert_named
+from tenure.schemas.system.run_variables import GIVEN_VARIABLE
 from tenure.services.api import checks
 
 MAX_ENVIRONMENT_BYTES = 1024 * 1024
@@ -51,6 +52,7 @@ def with_env(submission: Submission) -> Submission:
     added = dict(each.split("=", 1) for each in assignments)
     if dropped := added.keys() - without_credentials(added).keys():
         raise BadInput(f"`env`: {min(dropped)} is a credential, which is never stored. Remove it.")
+    added |= {GIVEN_VARIABLE: ",".join(added)} if submission.image else {}
     if submission.environment is None:
         return replace(submission, environment=added, clean_env=True)
     return replace(submission, environment=submission.environment | added)

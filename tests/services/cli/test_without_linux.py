@@ -8,6 +8,7 @@ from tests.support.files import commit_files, files_in
 
 WITHOUT_LINUX = """
 import os, re, select, signal, socket, sys, time
+import psutil  # It has code of its own for each system, which it chooses as it loads.
 for module, names in (
     (os, "memfd_|MFD_|sched_.etaffinity|pidfd_|eventfd|O_PATH|O_TMPFILE|O_DIRECT$|fdatasync|pipe2"
          "|.etres[ug]id|getrandom|splice|copy_file_range|posix_fa|.*xattr|unshare|setns"),
@@ -18,9 +19,8 @@ for module, names in (
 ):
     for name in [name for name in vars(module) if re.match(names, name)]:
         delattr(module, name)
-for name in ("tenure.services.agent", "pynvml", "spwd"):
+for name in ("tenure.services.agent.supervisor", "tenure.services.agent.linux", "pynvml", "spwd"):
     sys.modules[name] = None
-from tenure.services.cli.main import main
 """
 FOR_HOSTS = {*SECTIONS["Running a cluster"], *SECTIONS["Simulation"], "slurm", "completion"}
 
@@ -30,8 +30,9 @@ def without_linux(code, **options):
     return subprocess.run(argv, capture_output=True, text=True, **options)
 
 
-def loading(commands):
+def loading(commands, without=()):
     return without_linux(
+        f"sys.modules.update(dict.fromkeys({without}))\n"
         "import argparse; from tenure.services.cli.main import configure_command\n"
         f"for name in {sorted(commands)}: configure_command(name, argparse.ArgumentParser())"
     )
@@ -41,6 +42,13 @@ def test_every_command_of_a_client_loads_and_a_host_s_does_not():
     done = loading(COMMANDS.keys() - FOR_HOSTS)
     assert done.returncode == 0, done.stderr
     assert "tenure.services.agent" in loading(["agent"]).stderr
+
+
+def test_the_commands_for_jobs_load_nothing_that_only_unix_has():
+    unix = "fcntl", "grp", "pty", "pwd", "resource", "termios", "tty"
+    done = loading([*SECTIONS["Jobs"], "login"], without=unix)
+    assert done.returncode == 0, done.stderr
+    assert "termios" in loading(["shell"], without=unix).stderr
 
 
 def test_it_logs_in_runs_a_snapshot_and_fetches_its_results(shared_lab, tmp_path):
@@ -54,7 +62,9 @@ def test_it_logs_in_runs_a_snapshot_and_fetches_its_results(shared_lab, tmp_path
         ["fetch", "1", "../results"],
     ]
     env = shared_lab.env | {"TENURE_HOME": str(tmp_path / "home")}
-    script = f"for each in {commands}: assert main(each) == 0"
+    script = (
+        f"from tenure.services.cli.main import main\nfor each in {commands}: assert main(each) == 0"
+    )
     done = without_linux(script, cwd=code, env=env, input=shared_lab.token)
     assert done.returncode == 0, done.stderr
     assert files_in(tmp_path / "results") == {"out": "done\n"}

@@ -1,9 +1,7 @@
 """`tenure run`: a job that behaves like a local command, in its output, exit code and Ctrl-C."""
 
-import fcntl
 import os
 import signal
-import termios
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from threading import Thread
@@ -66,7 +64,10 @@ def run_run(args: Namespace) -> int:
 
 def _has_input() -> bool:
     """Whether data waits in a pipe or a file. It is left unread, as a shell loop may need it."""
-    with suppress(OSError):
+    with suppress(OSError, ImportError):  # Only Unix can tell.
+        import fcntl
+        import termios
+
         return not os.isatty(0) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
     return False
 

@@ -52,6 +52,7 @@ ROUTES = {
     "GET jobs/1/results": ({"admin", "owner", "auditor"}, None),
     "POST jobs/1/results/pieces": ({"admin", "owner", "auditor"}, []),
     "DELETE jobs/1/results": ({"admin", "owner"}, None),
+    "GET agent/h-1/jobs/1/leaving": (AGENTS, None),
     "GET agent/h-1/jobs/1/files": (AGENTS, None),
     "POST agent/h-1/jobs/1/files/pieces": (AGENTS, []),
     "POST agent/h-1/jobs/1/commit": (AGENTS, "abc"),

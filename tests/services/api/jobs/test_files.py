@@ -105,6 +105,7 @@ async def test_a_run_waits_for_the_last_one_s_files_until_their_host_is_lost(lab
     await lab.admin.post(f"{AGENT}/output", end)
     assert len((await lab.admin.get(f"{AGENT}/files"))["entries"]) == 2  # with its folder
 
+    await lab.admin.post(f"{AGENT}/output", end | {"run": 2, "data": "aGk=", "is_last": False})
     await lab.backend.writer.send(HostSilent("h-1"))
     (results,) = (await lab.admin.get("jobs/1/results"))["jobs"]
     assert results["lost_on"] == ["h-1"] and len(results["entries"]) == 1
@@ -114,9 +115,16 @@ async def test_a_run_waits_for_the_last_one_s_files_until_their_host_is_lost(lab
     assert "gone on" in await lab.admin.refusal(409, "POST", f"{AGENT}/results", {"run": 2})
 
 
+async def test_a_host_that_drains_is_told_to_send_results_before_it_reports_the_exit(lab):
+    await lab.admin.submit()
+    assert await lab.admin.get(f"{AGENT}/leaving") is False
+    await lab.admin.post("hosts/h-1/drain")
+    assert await lab.admin.get(f"{AGENT}/leaving") is True
+
+
 async def test_a_path_that_leaves_the_folder_is_refused(lab):
     await lab.admin.submit()
-    for path in (b"../x", b"/x", b"a/../../x", b"", b"a\0"):
+    for path in (b"../x", b"/x", b"a/../../x", b"", b"a\0", b"a" * 256):
         entries = msgspec.to_builtins([Entry(path)])
         await lab.admin.refusal(400, "POST", "snapshots", {"entries": entries})
         await lab.admin.refusal(400, "POST", f"{AGENT}/results", {"run": 1, "added": entries})
