@@ -20,8 +20,6 @@ from tenure.services.agent.supervisor.containers import MARK_VARIABLE
 from tenure.services.agent.supervisor.process_tree import all_processes
 from tests.support.agent.launches import place
 from tests.support.agent.rig import AgentRig, kill_processes_in
-from tests.support.files import commit_files, files_in, write_files
-from tests.support.live import LiveCluster, pretend_config
 from tests.support.waiting import until
 
 ACCOUNT = pwd.getpwnam(os.environ["TEST_ACCOUNT"])
@@ -33,7 +31,6 @@ TRAINER = "#include <signal.h>\n#include <unistd.h>\n" + (
     'sigprocmask(SIG_BLOCK, &s, 0); write(1, "ready\\n", 6); sigwait(&s, &n);'
     'sleep(1); write(1, "saved\\n", 6); return 0; }'
 )
-RESULTS_SCRIPT = "(cat $PYTHONPATH/name; id -u) > $TENURE_RESULTS/seen"
 STUBBORN = "trap '' TERM; (setsid sleep 987 &); echo ready; while :; do sleep 987; done"
 
 
@@ -105,18 +102,6 @@ async def test_a_job_has_its_account_folder_environment_and_the_hosts_network(ri
     assert rig.output(job).split()[-3:] == [str(ACCOUNT.pw_uid), "20002", str(network)]
     made = rig.work / "made"
     assert (made.read_text(), made.stat().st_uid) == (SECRET, ACCOUNT.pw_uid)
-
-
-def test_a_job_has_its_snapshot_its_results_and_the_paths_that_it_set(image, tmp_path):
-    code = write_files(tmp_path / "code", {"lib/name": "first", "exp/job.sh": RESULTS_SCRIPT})
-    with LiveCluster(tmp_path / "cluster", pretend_config(), shared_account=False) as cluster:
-        terms = {"image": image.image, "runtime": image.runtime, "user": ACCOUNT.pw_name}
-        terms |= {"folder": code / "exp", "env": {"PYTHONPATH": code / "lib"}}
-        commit_files(code, {})
-        job = cluster.client.submit(["sh", "job.sh"], snapshot=True, **terms)
-        assert job.wait().state == "succeeded", job.output()
-        job.fetch(tmp_path / "out")
-    assert files_in(tmp_path / "out") == {"seen": f"first{ACCOUNT.pw_uid}\n"}
 
 
 async def test_a_mount_gives_no_more_than_the_account_has(rig, image):

@@ -73,7 +73,7 @@ def _head_hash(text: str) -> str:
 def configure_export(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("archive", type=Path, metavar="FILE", help="the Avro file to write")
-    meaning = "add tokens, environments, output and usage; such a backup holds secrets"
+    meaning = "add tokens, environments, output, files and usage; such a backup holds secrets"
     add("--store", action="store_true", help=meaning)
     add("--step", type=positive_int, metavar="N", help="the last step, if later ones are damaged")
     source.add_source_flags(parser)
