@@ -271,13 +271,13 @@ folder_snapshots = Table(
     *_required(LargeBinary, "listing"),
 )
 
-# `listing` is a compressed `KeptFiles`. `run` is the last that changed it.
+# `listing` is a compressed `KeptFiles`. `last_run` is the last that changed it.
 results = Table(
     "results",
     metadata,
     _key("job"),
     *_required(AnyText, "user"),
-    *_required(BigInteger, "run"),
+    *_required(BigInteger, "last_run"),
     *_required(LargeBinary, "listing"),
 )
 

@@ -122,11 +122,11 @@ class Files:
         return {row.job for row in await self._database.read(query)}
 
     async def change_results(
-        self, user: str, job: int, change: ResultsChange, limit_bytes: int
+        self, user: str, job: int, runs: int, change: ResultsChange, limit_bytes: int
     ) -> ResultsReceipt:
-        """Stores nothing unless the receipt is empty."""
+        """Stores nothing unless the receipt is empty. `runs` is how many the job has had."""
         async with self._database.write(f"files {user}") as transaction:
-            before = await _results_for_run(transaction, job, change.run)
+            before = await _results_for_run(transaction, job, change.run, runs)
             if over_limit := before.over_limit(change, limit_bytes):
                 return ResultsReceipt(over_limit=tuple(over_limit))
             if missing := await _missing(transaction, user, job, digests_in(change.added)):
@@ -139,7 +139,7 @@ class Files:
 
     async def note_commit(self, user: str, job: int, run: int, commit: str) -> None:
         async with self._database.write(f"files {user}") as transaction:
-            kept = await _results_for_run(transaction, job, run)
+            kept = await _results_for_run(transaction, job, run, run)
             await _store_results(transaction, user, job, run, replace(kept, commit=commit))
 
     async def delete_results(self, user: str, ids: range) -> int:
@@ -208,19 +208,22 @@ class Files:
         return None
 
 
-async def _results_for_run(transaction: AsyncConnection, job: int, run: int) -> KeptFiles:
-    query = select(results.c.run, results.c.listing).where(results.c.job == job)
+async def _results_for_run(
+    transaction: AsyncConnection, job: int, run: int, runs: int
+) -> KeptFiles:
+    """A restored journal may lack the last run. Its files stay, as they would on a shared disk."""
+    query = select(results.c.last_run, results.c.listing).where(results.c.job == job)
     if (row := (await transaction.execute(query)).first()) is None:
         return KeptFiles()
-    if row.run > run:
-        raise Conflict(f"run {row.run} of job {job} has gone on without them.")
+    if run < row.last_run <= runs:
+        raise Conflict(f"run {row.last_run} of job {job} has gone on without them.")
     return _decode(row.listing, KeptFiles)
 
 
 async def _store_results(
     transaction: AsyncConnection, user: str, job: int, run: int, kept: KeptFiles
 ) -> None:
-    row = {"job": job, "user": user, "run": run, "listing": _encode(kept)}
+    row = {"job": job, "user": user, "last_run": run, "listing": _encode(kept)}
     await upsert(transaction, results, [row])
 
 

@@ -92,7 +92,7 @@ async def change_results(
     added = tuple(_written_by(each, data.run, rank) for each in data.added)
     limit = backend.cluster.config.jobs.max_results_mib * MIB
     change = replace(data, added=added, unsaved=unsaved)
-    return await backend.files.change_results(job.request.user, id, change, limit)
+    return await backend.files.change_results(job.request.user, id, job.runs, change, limit)
 
 
 @post("/agent/{host:str}/jobs/{id:int}/results/pieces", action=Action.BE_AGENT, status_code=204)

@@ -29,6 +29,6 @@ def upgrade() -> None:
         "results",
         *columns(BigInteger, "job", primary_key=True),
         *columns(Text, "user", nullable=False),
-        *columns(BigInteger, "run", nullable=False),
+        *columns(BigInteger, "last_run", nullable=False),
         *columns(LargeBinary, "listing", nullable=False),
     )

@@ -12,6 +12,7 @@ import pytest
 
 from tenure.schemas import jobs
 from tenure.schemas.assignment import Order
+from tenure.schemas.config.cluster import JobSettings
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.supervisor.containers import (
     ContainerSpec,
@@ -214,3 +215,14 @@ def test_an_exec_command_joins_the_container_and_a_task_gets_its_own(runtime, tm
     assert "--name=run-0" not in task.argv
     for call in (joining, task):
         assert call.environment["API_KEY"] == "hush" and "hush" not in str(call.argv)
+
+
+async def test_it_gets_its_results_folder_and_the_search_paths_that_it_set(rig, calls, tmp_path):
+    given = {"PYTHONPATH": "src", "LD_LIBRARY_PATH": "/host/lib", "TENURE_GIVEN": "PYTHONPATH"}
+    files = {"keeps_files": True, "site": JobSettings(local_folder=str(tmp_path))}
+    container = jobs.Container("image")
+    job = place(rig, "echo $TENURE_RESULTS", container=container, environment=given, **files)
+    await rig.exit_of(job)
+    folder, words = rig.output(job).removesuffix("/results\n"), calls()[0]
+    assert f"--mount=type=bind,source={folder},destination={folder}" in words
+    assert "--env=PYTHONPATH=src" in words and "LD_LIBRARY_PATH" not in shlex.join(words)
