@@ -52,6 +52,7 @@ def _replacements(world):
     yield host, "Sampler", NoOp
     yield run, "SupervisorHandle", lambda folder, io: folder
     yield run, "LogUploader", NoOp
+    yield run.LocalFiles, "adopt", lambda files: None
     yield fencing, "boot_seconds", world.loop.time
     yield fencing, "WAIT_SECONDS", POLL_SECONDS + 0.1  # Here a poll takes no time.
     yield fencing, "write_markers", write_markers
