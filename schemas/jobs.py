@@ -91,6 +91,9 @@ class Command(Frozen, frozen=True):
     stall_timeout: Millis | None = None
     roles: tuple[RoleCommand, ...] = ()
     endpoints: tuple[NamedPort, ...] = ()
+    secrets: tuple[str, ...] = ()
+    notify: tuple[str, ...] = ()
+    notify_to: str = ""
     snapshot: bool = False
     snapshot_id: str = ""
     commit: str = ""
@@ -257,6 +260,16 @@ class Ending(StrEnum):
     LAUNCH_FAILED = "launch_failed"  # for a cause that may pass, such as a full disk
     VANISHED = "vanished"  # with no exit status, as in a reboot
     WARNED = "warned"  # by itself, but after the warning that its time limit is near
+
+
+class HostExit(Frozen, frozen=True):
+    """How one host's part of a run ended. `detail` is in its agent's words."""
+
+    host: str
+    ending: Ending
+    exit_code: int | None = None
+    detail: str = ""
+    stalled: bool = False
 
 
 class Why(Frozen, frozen=True):

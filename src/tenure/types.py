@@ -3,6 +3,7 @@
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.config.notifications import MailSecurity, NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.decisions import News, Refusal
 from tenure.schemas.endpoints import Endpoint, NamedPort
@@ -25,7 +26,9 @@ from tenure.schemas.http.jobs import (
     BatchResult,
     Changed,
     EndpointView,
+    Failure,
     GrantView,
+    HostFailure,
     JobSummary,
     JobView,
     RoleView,
@@ -33,6 +36,7 @@ from tenure.schemas.http.jobs import (
     WaitsFor,
 )
 from tenure.schemas.http.monitoring import SetUp, Starved
+from tenure.schemas.http.notifications import Channel, Delivery, NotificationsView
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
 from tenure.schemas.http.people import (
     Departure,
@@ -57,6 +61,7 @@ from tenure.schemas.http.reports import (
     UsageView,
     Waits,
 )
+from tenure.schemas.http.secrets import SecretChange, SecretView
 from tenure.schemas.jobs import (
     After,
     Array,
@@ -64,6 +69,7 @@ from tenure.schemas.jobs import (
     Command,
     Container,
     Ending,
+    HostExit,
     JobRequest,
     JobState,
     Member,
@@ -93,11 +99,13 @@ __all__ = [
     "Cause",
     "ChangeResult",
     "Changed",
+    "Channel",
     "Command",
     "Condition",
     "Config",
     "ConfigView",
     "Container",
+    "Delivery",
     "Departure",
     "Device",
     "DeviceNeed",
@@ -105,11 +113,14 @@ __all__ = [
     "Ending",
     "Endpoint",
     "EndpointView",
+    "Failure",
     "Fetched",
     "Figures",
     "GrantView",
     "Grouping",
     "Health",
+    "HostExit",
+    "HostFailure",
     "HostSpec",
     "HostState",
     "HostView",
@@ -122,6 +133,7 @@ __all__ = [
     "JournalPage",
     "JournalRecord",
     "Link",
+    "MailSecurity",
     "Me",
     "Member",
     "Milestones",
@@ -130,6 +142,8 @@ __all__ = [
     "NeedsView",
     "News",
     "NoticeView",
+    "NotificationSettings",
+    "NotificationsView",
     "OptionsView",
     "Outcome",
     "OutputChunk",
@@ -159,6 +173,8 @@ __all__ = [
     "RoleView",
     "RunView",
     "Scope",
+    "SecretChange",
+    "SecretView",
     "SeedResult",
     "Series",
     "SetUp",

@@ -3,12 +3,14 @@
 import io
 import json
 import os
+import sys
 from contextlib import chdir, redirect_stdout
 from unittest.mock import patch
 
 from tenure.services.cli.main import main
 
 FILES = {
+    "serve.sh": f"exec {sys.executable} -m http.server --bind 127.0.0.1 $TENURE_PORT_WEB",
     "people.csv": "user,budgets\nann,lab\n",
     "usage.csv": "budget,user,hours_ago,gpu_hours\nlab,bob,1,2\n",
     "dump.txt": "JobID|User|Submit|Start|End|AllocTRES\n"
@@ -29,8 +31,21 @@ COMMANDS = [
     ("release", "1"),
     ("wait", "1"),
     ("job", "1"),
+    ("rerun", "1 --hold"),
     ("requeue", "2"),
     ("cancel", "2"),
+    ("submit", "--gpus 1 --endpoint web -- sh serve.sh"),
+    ("endpoint", "4 --timeout 1m"),
+    ("secret set", "KEY"),
+    ("secret list", ""),
+    ("key add", ""),
+    ("key rotate", ""),
+    ("key reencrypt", ""),
+    ("key list", ""),
+    ("secret remove", "KEY"),
+    ("notify set", "--on failed"),
+    ("notify", ""),
+    ("notify off", ""),
     ("shell", "--list"),
     ("budgets", ""),
     ("budget create", "b"),
@@ -89,6 +104,7 @@ def json_outputs(cluster):
         with (
             chdir(cluster.folder),
             patch.dict(os.environ, TENURE_HOME=str(home)),
+            patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"typed"))),
             redirect_stdout(io.TextIOWrapper(io.BytesIO())) as out,
         ):
             assert main(f"{flags} --json{dashes}{program}".split()) == 0 or command == "doctor"

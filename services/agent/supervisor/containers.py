@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.schemas.system.run_variables import secrets_in
 from tenure.schemas.system.run_variables import GIVEN_VARIABLE
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.accounts import identity_variables
@@ -99,7 +100,7 @@ class Invocation(NamedTuple):
 def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invocation) -> Invocation:
     """Wrap the job's command so that it runs in a new container. Call it as the job's account."""
     _check(container)
-    name, mounts = container.name_of(rank), _mounts(container, folder)
+    name, mounts = container.name_of(rank), mounts_of(container, folder)
     inside = _variables_inside(job.environment)
     if container.runtime == "apptainer":
         flags = list(_apptainer_flags(container, folder, mounts))
@@ -180,7 +181,7 @@ def _check(container: ContainerSpec) -> None:
         )
 
 
-def _mounts(container: ContainerSpec, folder: str) -> list[Mount]:
+def mounts_of(container: ContainerSpec, folder: str) -> list[Mount]:
     """The job's folder is mounted too, unless one of its own mounts has that target."""
     mounts = [_parse_mount(text, folder) for text in container.mounts]
     own = Mount(os.path.normpath(folder), os.path.normpath(folder))
@@ -189,7 +190,7 @@ def _mounts(container: ContainerSpec, folder: str) -> list[Mount]:
 
 
 def _variables_inside(environment: dict[str, str]) -> dict[str, str]:
-    return {
+    return secrets_in(environment) | {
         name: value
         for name, value in environment.items()
         if name.isidentifier() and name not in HOST_NAMES and not name.startswith(HOST_PREFIXES)

@@ -125,6 +125,7 @@ class RunRequest(NamedTuple):
     warn_before_seconds: float = 0
     role_ranks: Sequence[RoleRank] = ()  # one for each of `ranks`, if the job has roles
     other_ports: Sequence[int] = ()  # as `port`
+    shell_folder: str = ""  # the job's folder if it is a shell, whose server starts in /
     notes: Sequence[str] = ()  # for the start of its output
     clean_env: bool = False  # whether `environment` is set on top of a plain one
 
@@ -183,6 +184,7 @@ class RunRecord(NamedTuple):
     ending: str | None = None  # a value of `Ending`, once nothing of the run is left
     exit_code: int | None = None
     detail: str = ""
+    ended: int | None = None  # when a process first failed, or else all ended, by this host's clock
     is_silent: bool = False  # whether it left no output
     out_of_memory: bool | None = None  # This and those below are as in `RunExited`.
     used_timer: bool = False

@@ -16,7 +16,7 @@ from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.http.exec import find_shell_name_fault
 from tenure.schemas.http.job_options import Submission, Terms, options_given
 from tenure.schemas.jobs import Command, JobRequest
-from tenure.schemas.options.declarations import OPTIONS, ROLES
+from tenure.schemas.options.declarations import FLAGS, OPTIONS, ROLES
 from tenure.schemas.options.kinds import convert_named
 from tenure.schemas.system.run_variables import GIVEN_VARIABLE
 from tenure.services.api import checks
@@ -44,6 +44,24 @@ def request_of(submission: Submission, user: str, environment: Environment | Non
 def with_terms(request: JobRequest, terms: Terms) -> JobRequest:
     """The request after a change. What the terms leave out stays as it is."""
     return _with_options(request, options_given(terms))
+
+
+def changed_for_rerun(old: JobRequest, given: Mapping[str, Any]) -> JobRequest:
+    """Any option may change here, so the rules between options are checked on the result."""
+    if old.roles:
+        _refuse_beside_roles(given)
+    new = _with_options(old, given)
+    assert old.command and new.command
+    if "endpoints" in given:
+        of_roles = tuple(each for each in old.command.endpoints if each.role)
+        new = replace(new, command=replace(new.command, endpoints=new.command.endpoints + of_roles))
+    if new.array:  # New indices keep the old limit, unless they come with their own.
+        limit = given.get("array_limit", new.array.limit or (old.array.limit if old.array else 0))
+        new = replace(new, array=replace(new.array, limit=limit))
+    values = ((option, option.value_in(new)) for option in FLAGS.values() if option.path)
+    stored = {option.name: value for option, value in values if value != option.default}
+    _check_required({name: value for name, value in {**given, **stored}.items() if value})
+    return replace(new, time_limit=new.time_limit or None)
 
 
 def with_env(submission: Submission) -> Submission:
@@ -86,10 +104,13 @@ def _main_command(submission: Submission) -> tuple[str, ...]:
     return argv
 
 
+def _refuse_beside_roles(given: Mapping[str, Any]) -> None:
+    for name in filter(given.get, ("gpus", "per_gpu")):
+        raise BadInput(f"the job has roles, so only they can have `{name}`. Move it into one.")
+
+
 def _with_roles(request: JobRequest, submission: Submission) -> JobRequest:
-    for name in ("gpus", "per_gpu"):
-        if getattr(submission, name):
-            raise BadInput(f"the job has roles, so only they can have `{name}`. Move it into one.")
+    _refuse_beside_roles(options_given(submission))
     assert request.command
     commands, ports = ROLES.commands_in(submission.roles)
     command = replace(request.command, roles=commands, endpoints=request.command.endpoints + ports)
@@ -97,7 +118,9 @@ def _with_roles(request: JobRequest, submission: Submission) -> JobRequest:
 
 
 def _with_options(request: JobRequest, given: Mapping[str, Any]) -> JobRequest:
-    for name, value in {**_implied_gpu_share(given), **given}.items():
+    # An exclusive job's number of hosts was worked out from its GPUs, so it must follow them.
+    hosts = {"hosts": 0} if request.needs.exclusive and "gpus" in given else {}
+    for name, value in {**_implied_gpu_share(given), **hosts, **given}.items():
         if (option := OPTIONS[name]).path:
             request = option.store(request, convert_named(name, option.kind.to_stored, value))
     if request.needs.shares_gpus and not request.gpus and "gpus" not in given:

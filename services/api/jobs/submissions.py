@@ -4,6 +4,7 @@
 event, and waits for the decision service to admit or refuse it.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -22,10 +23,10 @@ from tenure.schemas.events import JobSubmitted
 from tenure.schemas.http.job_options import Submission, Terms
 from tenure.schemas.http.jobs import MAX_BATCH_JOBS, BatchResult, JobSummary, JobView
 from tenure.schemas.http.people import Role, TokenView
-from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.jobs import After, Awaited, JobRequest, JobState, Why
 from tenure.schemas.limits import MAX_DEPENDENCIES, MAX_LIVE_JOBS_PER_USER
-from tenure.schemas.notation import parse_reference
+from tenure.schemas.notation import JobId, is_job_name, parse_reference
 from tenure.services.api.auth.roles import Action, is_member, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden
@@ -34,9 +35,11 @@ from tenure.services.api.jobs.listing import summaries
 from tenure.services.api.jobs.requests import environment_of, request_of, with_env
 from tenure.services.api.jobs.views import array_summary, current_views, job_view
 from tenure.services.api.limits import charge_write_quota
+from tenure.services.api.notifications.collector import require_recipient
 from tenure.services.api.replica.write_path import Decisions, error_in
 from tenure.services.api.request import ApiRequest
-from tenure.services.policy.handlers.admission import admit
+from tenure.services.api.secrets.for_jobs import require_secrets
+from tenure.services.policy.handlers.admission import admit, budget_of
 from tenure.services.policy.handlers.people import default_budget, person_named
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
@@ -101,15 +104,25 @@ async def prepare_all(
     """Neighbouring submissions usually share an environment, so it is checked and hashed once."""
     prepared: list[Prepared | TenureError] = []
     variables = environment = None
+    names: set[str] = set()
     for submission in batch:
         try:
+            _refuse_names_in_batch(submission, names)
             if submission.environment != variables:
                 environment = environment_of(submission.environment)
                 variables = submission.environment
             prepared.append(await prepare(submission, environment, token, backend))
         except TenureError as error:
             prepared.append(error)
+        names.add(submission.name or "")
     return prepared
+
+
+def _refuse_names_in_batch(submission: Submission, names: set[str]) -> None:
+    """The batch's jobs do not exist yet, so such a name would mean an older job."""
+    for job in (str(job) for job, _ in _awaited_by(submission) if is_job_name(job)):
+        if job in names or re.sub(r"_([0-9]+|\*)$", "", job) in names:
+            raise BadInput(f"the job waits for {job[:64]!r} of the same batch. Submit that first.")
 
 
 async def prepare(
@@ -118,21 +131,44 @@ async def prepare(
     if submission.env:
         submission = with_env(submission)
         environment = environment_of(submission.environment)
+    if (given := submission.environment) and given.keys() & set(submission.secrets):
+        # The submitter's own copy of a secret must not be stored with the rest.
+        environment = environment_of(
+            {n: v for n, v in given.items() if n not in submission.secrets}
+        )
     request = request_of(submission, token.user, environment)
-    request = replace(request, after=await dependencies_of(submission, backend))
-    request = await resolve_old_dependencies(request, backend)
+    return await prepare_request(request, submission, environment, token, backend)
+
+
+async def prepare_request(
+    request: JobRequest,
+    terms: Terms,
+    environment: Environment | None,
+    token: TokenView,
+    backend: Backend,
+) -> Prepared:
+    """Adds the dependencies in `terms`, and makes the checks that a rerun must pass too."""
     require_allowed(token, Action.SUBMIT, request.user)
+    if request.key and any(is_job_name(job) for job, _ in _awaited_by(terms)):
+        # If this repeats an earlier submission, the names may mean other jobs by now.
+        for earlier in await backend.lookup.jobs_with_keys(request.user, [request.key]):
+            after = (earlier.first_request or earlier.request).after
+            request, terms = replace(request, after=after), Terms()
+    request = await with_dependencies(request, terms, backend)
     refuse_unmet_dependencies(request, backend.cluster)
     if request.budget is None:
         owner = person_named(backend.cluster, request.user)
         request = replace(request, budget=default_budget(backend.cluster, owner))
     require_budget(request.budget, token)
+    await require_secrets(backend, request, budget_of(backend.cluster, request))
+    await require_recipient(backend, request)
     await require_snapshot(backend, request)
     if backend.require_account:
         account = backend.cluster.config_state.account_of(request.user)
         await backend.require_account(backend.cluster, account)
-    if submission.shell is not None:  # Refuse now, and not later when there is work to save.
-        require_room(submission.shell, await backend.shells_of(request.user))
+    if shell := request.command and request.command.shell:
+        # Refuse now, and not later when there is work to save.
+        require_room(shell, await backend.shells_of(request.user))
     return Prepared(request, encode_event(JobSubmitted(request, token.user)), environment)
 
 
@@ -146,20 +182,29 @@ def require_budget(budget: str | None, token: TokenView) -> None:
         )
 
 
-async def dependencies_of(terms: Terms, backend: Backend) -> tuple[After, ...]:
-    references = [(job, each) for each in Awaited for job in getattr(terms, f"after_{each}") or ()]
+def _awaited_by(terms: Terms) -> list[tuple[JobId, Awaited]]:
+    return [(job, each) for each in Awaited for job in getattr(terms, f"after_{each}") or ()]
+
+
+async def with_dependencies(request: JobRequest, terms: Terms, backend: Backend) -> JobRequest:
+    """Each kind of dependency that the terms give replaces those of that kind."""
+    kept = tuple(each for each in request.after if getattr(terms, f"after_{each.awaited}") is None)
+    after = kept + await _dependencies_of(terms, request.user, backend)
+    return await resolve_old_dependencies(replace(request, after=after), backend)
+
+
+async def _dependencies_of(terms: Terms, owner: str, backend: Backend) -> tuple[After, ...]:
+    references = _awaited_by(terms)
     if len(references) > MAX_DEPENDENCIES:
         raise BadInput(f"the job waits for over {MAX_DEPENDENCIES:,} jobs. Make those an array.")
     found = []
     for job, awaited in references:
-        reference = parse_reference(job)
-        if reference.task is None:
-            found.append(After(reference.id, awaited))
-            continue
         try:
-            found.append(After((await backend.lookup.job_or_task(job)).id, awaited, task=True))
-        except NotFound as error:
-            raise BadInput(f"the job cannot wait for {reference}: {error}") from None
+            id, task = parse_reference(reference := await backend.names.resolve(job, owner))
+            id = id if task is None else (await backend.lookup.job_or_task(reference)).id
+        except (NotFound, Conflict) as error:
+            raise BadInput(f"the job cannot wait for {str(job)[:64]}: {error}") from None
+        found.append(After(id, awaited, task=task is not None))
     return tuple(found)
 
 

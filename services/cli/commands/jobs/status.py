@@ -18,10 +18,11 @@ from tenure.services.cli.commands.arguments import (
     add_json,
     argument_type,
     connect,
-    whole_number,
+    reference,
 )
 from tenure.services.cli.commands.jobs.job_flags import as_flags
 from tenure.services.cli.output.cluster import warn_of_starvation
+from tenure.services.cli.output.failures import describe_failure
 from tenure.services.cli.output.phrases import (
     format_deadline,
     format_elapsed,
@@ -39,12 +40,20 @@ _FILTERS = ("budget", "states", "pool", "name", "host", "array", "since")
 
 
 def configure_job(parser: ArgumentParser) -> None:
-    add_job(parser, "a job, an array, or a task such as 12_3")
+    add_job(parser, "the id or name of a job or an array, or one task such as 12_3")
     add_json(parser)
 
 
 def run_job(args: Namespace) -> None:
-    print_result(connect().job(args.job), args.json, _print_job)
+    client = connect()
+    print_result(job := client.job(args.job), args.json, _print_job)
+    if not args.json:
+        _print_failure(client, job)
+
+
+def _print_failure(client: Client, job: JobView) -> None:
+    if (job.run or job.tasks) and (failure := client.failure(job.reference)):
+        print("", *describe_failure(failure), sep="\n")
 
 
 def _print_job(job: JobView) -> None:
@@ -102,7 +111,7 @@ def _print_job(job: JobView) -> None:
 
 
 def _role_row(job: JobView, role: RoleView) -> tuple[object, ...]:
-    asked = as_flags({"gpus": role.gpus} | options_shown(role.needs))
+    asked = as_flags(({"gpus": role.gpus} if role.gpus else {}) | options_shown(role.needs))
     hosts = [host_and_gpus(each.host, each.gpus) for each in job.grants if each.role == role.name]
     name = f"{role.name} (leader)" if role.leader else role.name
     command = role.command and shlex.join(role.command)
@@ -169,7 +178,7 @@ def configure_jobs(parser: ArgumentParser) -> None:
     add("--pool", metavar="P", help="jobs that run in this pool, or wait for it")
     add("--name", metavar="TEXT", help="jobs with this name; * and ? are wildcards")
     add("--host", metavar="HOST", help="jobs on this host or, with --all, that ever ran there")
-    add("--array", type=whole_number, metavar="ID", help="this array's tasks, with a row for each")
+    add("--array", type=reference, metavar="ID", help="this array's tasks, with a row for each")
     meaning = "also jobs that ended since this time, such as 14:30 or '2h ago'"
     add("--since", type=_time_in_past, metavar="TIME", help=meaning)
 
@@ -177,6 +186,10 @@ def configure_jobs(parser: ArgumentParser) -> None:
 def run_jobs(args: Namespace) -> None:
     client = connect()
     user = client.whoami().user if args.mine else args.user
+    if args.array is not None:
+        if (array := client.job(args.array)).tasks is None:
+            raise BadInput(f"job {args.array} is not an array. See `tenure job {array.reference}`.")
+        args.array = array.id
     filters = {name: getattr(args, name) for name in _FILTERS}
     jobs = client.jobs(all=args.all, user=user, fold=not (args.json or args.array), **filters)
     if not jobs:
@@ -214,8 +227,6 @@ def _check_names(client: Client, args: Namespace) -> None:
         raise BadInput(f"there is no budget {args.budget!r}. `tenure budgets` lists them.")
     if args.host and not args.all and args.host not in [each.name for each in client.hosts()]:
         raise BadInput(f"there is no host {args.host!r}. `tenure hosts` lists them.")
-    if args.array is not None and client.job(args.array).tasks is None:
-        raise BadInput(f"job {args.array} is not an array. See `tenure job {args.array}`.")
 
 
 @argument_type
@@ -224,12 +235,16 @@ def _time_in_past(text: str) -> float:
 
 
 def configure_why(parser: ArgumentParser) -> None:
-    add_job(parser, "a job, an array, or a task such as 12_3")
+    add_job(parser, "the id or name of a job or an array, or one task such as 12_3")
     add_json(parser)
 
 
 def run_why(args: Namespace) -> None:
-    print_result(connect().why(args.job), args.json, print_why)
+    client = connect()
+    job = client.job(args.job)
+    print_result(client.why(job.reference), args.json, print_why)
+    if not args.json:
+        _print_failure(client, job)
 
 
 def print_why(why: Why) -> None:

@@ -5,8 +5,8 @@ from sqlalchemy import BigInteger, LargeBinary, Text
 
 from tenure.projections.sql.migrations.versions.r0001_first_tables import columns
 
-revision = "0003"
-down_revision = "0002"
+revision = "0005"
+down_revision = "0004"
 
 
 def upgrade() -> None:
