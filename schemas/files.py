@@ -61,10 +61,14 @@ class Entry(Frozen, frozen=True, omit_defaults=True):
 
 
 class FolderSnapshot(Frozen, frozen=True):
-    """A job's code. The job runs in `subfolder`, which is empty for the top."""
+    """A job's code. The job runs in `subfolder`, and imports from the folders in `python_path`.
+
+    Each of those is empty for the top.
+    """
 
     entries: tuple[Entry, ...]
     subfolder: bytes = b""
+    python_path: tuple[bytes, ...] = ()
 
 
 class Unsaved(Frozen, frozen=True):

@@ -43,6 +43,7 @@ class RunFiles(Frozen, frozen=True):
     commit: str = ""  # as the last run found it, or else as submitted
     awaited: str = ""
     lost_on: tuple[str, ...] = ()
+    python_path: tuple[bytes, ...] = ()
 
 
 class JobResults(Frozen, frozen=True):

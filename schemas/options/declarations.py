@@ -263,6 +263,18 @@ _DECLARED = options_of(ResourceOptions) | options_of(PlacementOptions) | options
 ROLES = RoleTables({name: _DECLARED[name] for name in _FOR_ROLES})
 
 
+class CodeOptions(TypedDict, total=False):
+    """These have no flag, since the client finds them."""
+
+    snapshot_id: Annotated[str, Option(
+        PlainText(), "command.snapshot_id",
+        "a stored snapshot of its owner's (the client's default: a new one of its folder)",
+        requires=("snapshot",))]
+    commit: Annotated[str, Option(
+        PlainText(), "command.commit",
+        "the git commit of its code (the client's default: that of its folder)")]
+
+
 class KeywordOptions(TypedDict, total=False):
     """These have no flag."""
 
@@ -271,13 +283,6 @@ class KeywordOptions(TypedDict, total=False):
         "one is the `leader`", column="roles")]
     environment: Annotated[Mapping[str, str] | None, Option(
         Variables(), None, "its whole environment (the client's default: this process's)")]
-    snapshot_id: Annotated[str, Option(
-        PlainText(), "command.snapshot_id",
-        "a stored snapshot of its owner's (the client's default: a new one of its folder)",
-        requires=("snapshot",))]
-    commit: Annotated[str, Option(
-        PlainText(), "command.commit",
-        "the git commit of its code (the client's default: that of its folder)")]
     umask: Annotated[int | None, Option(
         WholeNumber(most=0o777), "command.umask",
         "a number such as 0o077 (the client's default: this process's)")]
@@ -299,11 +304,13 @@ class ChangeableOptions(
     """What a job may change while it waits. A running job can only lengthen two of them."""
 
 
-class JobOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, KeywordOptions):
+class JobOptions(
+    ChangeableOptions, StartOptions, RunOptions, TrackingOptions, CodeOptions, KeywordOptions
+):
     """The keywords of `Client.submit`."""
 
 
-class RerunOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions):
+class RerunOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, CodeOptions):
     """What a rerun may have other than the job that it repeats."""
 
 

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
-from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.files import Files
+from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.output_tail import OutputTail
 from tenure.projections.sql.store.secrets import Secrets

@@ -16,14 +16,14 @@ BURST_SECONDS = 0.2
 READ_BYTES = 1 << 16
 
 
-class CommitFinder:
+class _CommitFinder:
     def __init__(self) -> None:
         self._last: tuple[str, int, str] = "", 0, ""  # a `.git`, its time, and the commit
         self._paid_until = 0.0
 
     def find(self, folder: str) -> str:
         """Empty outside a repository, or if git cannot tell."""
-        if (top := repository_of(folder)) is None:
+        if "\0" in folder or (top := repository_of(folder)) is None:
             return ""
         began, changed = time.monotonic(), 0
         with suppress(OSError):
@@ -38,6 +38,9 @@ class CommitFinder:
             max(self._paid_until, began) + cost,
         )
         return commit
+
+
+find_commit = _CommitFinder().find
 
 
 def _run_git(folder: str, *arguments: str) -> bytes:

@@ -1,7 +1,7 @@
 """Finds and reads the files that `--snapshot` copies."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
 from pathlib import Path
@@ -24,6 +24,7 @@ from tenure.schemas.system import file_trees
 from tenure.schemas.system.file_trees import Found, inside
 from tenure.schemas.system.git import git, repository_of
 from tenure.schemas.system.text_files import read_text
+from tenure.services.client.editable_installs import editable_folders
 from tenure.services.client.home import Home
 
 IGNORE_FILE = ".tenureignore"
@@ -35,7 +36,9 @@ class LocalSnapshot(NamedTuple):
     listing: FolderSnapshot
 
 
-def read_snapshot(folder: Path, limits: SnapshotLimits) -> LocalSnapshot:
+def read_snapshot(
+    folder: Path, limits: SnapshotLimits, programs: Iterable[str] = ()
+) -> LocalSnapshot:
     """A folder in a git repository brings the whole repository, since code imports from above."""
     with reporting_read_errors(folder):
         folder = folder.resolve(strict=True)
@@ -48,11 +51,12 @@ def read_snapshot(folder: Path, limits: SnapshotLimits) -> LocalSnapshot:
         found = list(islice(listed, limits.max_files + 1))
         _require_within(limits, found, root)
         entries = [file_trees.read_entry(root, each, root) for each in found]
+        python_path = editable_folders(root, programs)
     # With no times, the same code makes the same snapshot.
     entries = [replace(each, modified_ns=0) for each in entries]
     subfolder = b"" if folder == root else os.fsencode(folder.relative_to(root).as_posix())
     entries += [Entry(subfolder, FileKind.FOLDER, 0o755)] if subfolder else []
-    return LocalSnapshot(root, FolderSnapshot(tuple(seen_by(entries)), subfolder))
+    return LocalSnapshot(root, FolderSnapshot(tuple(seen_by(entries)), subfolder, python_path))
 
 
 @contextmanager

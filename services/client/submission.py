@@ -22,13 +22,12 @@ from tenure.schemas.options.declarations import (
 )
 from tenure.schemas.options.kinds import Seconds, convert_named
 from tenure.schemas.system.accounts import own_umask
-from tenure.services.client.commits import CommitFinder
+from tenure.services.client.commits import find_commit
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Words = Sequence[str | os.PathLike[str]]
 
 KEY_BYTES = 12
-_COMMITS = CommitFinder()
 
 
 def shows_keywords(function: Function) -> Function:
@@ -56,8 +55,8 @@ def prepare(command: Words = (), **options: Unpack[JobOptions]) -> Submission:
         fields["environment"] = _own_environment()
     else:
         fields["environment"] = _sendable(environment or {})
-    if not ("commit" in fields or fields.get("snapshot_id") or "\0" in fields["folder"]):
-        fields["commit"] = _COMMITS.find(fields["folder"])
+    if not ("commit" in fields or fields.get("snapshot_id")):
+        fields["commit"] = find_commit(fields["folder"])
     fields["key"] = _key_in(fields)
     fields.setdefault("umask", own_umask())
     return Submission(

@@ -1,6 +1,6 @@
 """Sends a snapshot to the cluster, and fetches results. A plain submission does not load this."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import partial
 from itertools import dropwhile
 from pathlib import Path
@@ -40,14 +40,16 @@ class Ask(Protocol):
     def __call__(self, asked: Request, result: type[T], /) -> Awaitable[T]: ...
 
 
-async def send_snapshot(folder: Path, user: str | None, ask: Ask, block: Block) -> str:
+async def send_snapshot(
+    folder: Path, programs: Iterable[str], user: str | None, ask: Ask, block: Block
+) -> str:
     """Returns its id. Only the pieces that the cluster lacks are sent."""
 
     async def send(pieces: list[bytes]) -> None:
         await ask(request("POST", "snapshots/pieces", pieces, slow=True, user=user), int)
 
     limits = await ask(request("GET", "snapshots"), SnapshotLimits)
-    root, listing = await block(partial(read_snapshot, folder, limits))
+    root, listing = await block(partial(read_snapshot, folder, limits, programs))
     storing = request("POST", "snapshots", listing, slow=True, user=user)
     while (receipt := await ask(storing, SnapshotReceipt)).missing:
         with reporting_read_errors(folder):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from tenure.schemas.http.output import MAX_CHUNK_BYTES, MAX_STDERR_RANGES, MAX_TIMES, OutputUpload
 from tenure.schemas.jobs import Ending
 from tenure.schemas.system.retry import backoff, retry
+from tenure.schemas.times import wall_clock
 from tenure.services.agent.blocking_call import IoThreads, wait_for_event
 from tenure.services.agent.links.link import ControlLink, Rejected, RunNotFound
 from tenure.services.agent.reconciler import RunId
@@ -85,7 +86,7 @@ class LogUploader:
                 return 0
             if upload.is_last and self.last_note:
                 await self._send(replace(upload, is_last=False))
-                upload = self._note_at(upload.offset + len(upload.data))
+                upload = self._note_after(upload)
             await self._send(upload)
         if upload.is_last:
             return 0
@@ -93,10 +94,10 @@ class LogUploader:
         await self._io.run(self._advance, size)
         return size
 
-    def _note_at(self, offset: int) -> OutputUpload:
-        data = note_line(self.last_note)
-        stderr = ((offset, offset + len(data)),)
-        return replace(self._empty, offset=offset, data=data, stderr=stderr, is_last=True)
+    def _note_after(self, last: OutputUpload) -> OutputUpload:
+        offset, data = last.offset + len(last.data), note_line(self.last_note)
+        stderr, times = ((offset, offset + len(data)),), ((offset, wall_clock()),)
+        return replace(last, offset=offset, data=data, stderr=stderr, times=times, cut=None)
 
     def _read_next(self, has_ended: bool) -> tuple[OutputUpload, int]:
         if self._file_offset is None:

@@ -35,8 +35,12 @@ def moved_into(copy: Path, launch: Launch, listing: RunFiles) -> Launch:
         for name, value in launch.environment.items()
         if name in SEARCH_PATHS
     }
+    if imported := [str(inside(copy, each)) for each in listing.python_path]:
+        own = filter(None, [(environment or {}).get("PYTHONPATH")])
+        environment = (environment or {}) | {"PYTHONPATH": ":".join([*own, *imported])}
     command = replace(
         command,
+        clean_env=command.clean_env or launch.environment is None,
         argv=moved_argv(command.argv),
         roles=tuple(replace(role, argv=moved_argv(role.argv)) for role in command.roles),
         folder=str(inside(copy, listing.subfolder)),

@@ -16,8 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from tenure.schemas.system.run_variables import secrets_in
-from tenure.schemas.system.run_variables import GIVEN_VARIABLE
+from tenure.schemas.system.run_variables import GIVEN_VARIABLE, secrets_in
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.accounts import identity_variables
 from tenure.services.agent.supervisor.process_tree import Process

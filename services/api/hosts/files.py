@@ -54,6 +54,7 @@ async def get_run_files(
         kept.unsaved,
         kept.commit,
         lost_on=senders.lost_on(job.runs - 1),
+        python_path=snapshot.python_path,
     )
 
 

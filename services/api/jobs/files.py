@@ -45,6 +45,7 @@ from tenure.services.api.request import ApiRequest
 
 POLL_SECONDS = 0.5  # This API is not notified of what another API stores.
 TASKS_PER_PAGE = 200
+MAX_PYTHON_PATHS = 200
 
 
 class Senders(NamedTuple):
@@ -71,8 +72,12 @@ async def add_snapshot(
     backend, owner = request.backend, _owner(request, user)
     if fault := find_listing_fault(data.entries):
         raise BadInput(fault)
-    if data.subfolder and not is_inner_path(data.subfolder):
-        raise BadInput("`subfolder` is not a path inside the snapshot. Leave it out for the top.")
+    folders = list(filter(None, (data.subfolder, *data.python_path)))
+    if len(folders) > MAX_PYTHON_PATHS or not all(map(is_inner_path, folders)):
+        raise BadInput(
+            f"`subfolder` and `python_path` must be at most {MAX_PYTHON_PATHS} paths inside the "
+            "snapshot. Correct them."
+        )
     config = backend.cluster.config
     if (size := sum(each.size for each in data.entries)) > config.jobs.max_snapshot_mib * MIB:
         raise BadInput(

@@ -50,7 +50,7 @@ def changed_for_rerun(old: JobRequest, given: Mapping[str, Any]) -> JobRequest:
     """Any option may change here, so the rules between options are checked on the result."""
     if old.roles:
         _refuse_beside_roles(given)
-    new = _with_options(old, given)
+    new = _with_options(old, _implied_code(old, given) | dict(given))
     assert old.command and new.command
     if "endpoints" in given:
         of_roles = tuple(each for each in old.command.endpoints if each.role)
@@ -64,16 +64,40 @@ def changed_for_rerun(old: JobRequest, given: Mapping[str, Any]) -> JobRequest:
     return replace(new, time_limit=new.time_limit or None)
 
 
-def with_env(submission: Submission) -> Submission:
-    """The submission, with the variables of its `env` set in its `environment`."""
-    assignments = convert_named("env", OPTIONS["env"].kind.to_stored, submission.env)
+def _implied_code(old: JobRequest, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A rerun has the old job's commit only if it has the old job's snapshot."""
+    assert old.command
+    if "snapshot_id" in given or not given.get("snapshot", old.command.snapshot):
+        return {"snapshot_id": "", "commit": ""}
+    if given.get("folder", old.command.folder) != old.command.folder:
+        raise BadInput("the job's snapshot is of another folder. Add --snapshot or --no-snapshot.")
+    return {}
+
+
+def with_env(
+    request: JobRequest, variables: Mapping[str, str] | None, env: tuple[str, ...]
+) -> tuple[JobRequest, Environment | None]:
+    """The request with its environment: the variables, and those of `env` on top of them."""
+    assignments = convert_named("env", OPTIONS["env"].kind.to_stored, env)
     added = dict(each.split("=", 1) for each in assignments)
     if dropped := added.keys() - without_credentials(added).keys():
         raise BadInput(f"`env`: {min(dropped)} is a credential, which is never stored. Remove it.")
-    added |= {GIVEN_VARIABLE: ",".join(added)} if submission.image else {}
-    if submission.environment is None:
-        return replace(submission, environment=added, clean_env=True)
-    return replace(submission, environment=submission.environment | added)
+    command = request.command
+    assert command
+    if both := added.keys() & set(command.secrets):
+        raise BadInput(f"`env`: {min(both)} is one of the job's secrets too. Remove one of them.")
+    if added and command.container:
+        earlier = (variables or {}).get(GIVEN_VARIABLE, "").split(",")
+        added[GIVEN_VARIABLE] = ",".join(sorted({*earlier, *added} - {""}))
+    if variables is None and not added:
+        return replace(request, command=replace(command, environment=None)), None
+    # The submitter's own copy of a secret must not be stored with the rest.
+    kept = {name: value for name, value in (variables or {}).items() if name not in command.secrets}
+    environment = environment_of(kept | added)
+    assert environment
+    is_clean = command.clean_env or variables is None
+    command = replace(command, environment=environment.digest, clean_env=is_clean)
+    return replace(request, command=command), environment
 
 
 def environment_of(variables: dict[str, str] | None) -> Environment | None:

@@ -12,7 +12,7 @@ from litestar import post
 from litestar.params import FromPath, JSONBody
 from msgspec.structs import replace
 
-from tenure.projections.sql.store.environments import KEPT_FOR, Environment
+from tenure.projections.sql.store.environments import KEPT_FOR
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.snapshot_state import own_part
 from tenure.schemas.errors import BadInput, TenureError
@@ -27,7 +27,7 @@ from tenure.schemas.units import format_duration
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden
-from tenure.services.api.jobs.requests import changed_for_rerun, environment_of
+from tenure.services.api.jobs.requests import changed_for_rerun, with_env
 from tenure.services.api.jobs.submissions import prepare_request, submit
 from tenure.services.api.jobs.views import job_view
 from tenure.services.api.replica.lookup import JobSelection
@@ -38,6 +38,7 @@ from tenure.services.api.request import ApiRequest
 _FIXED_BY_SBATCH = (
     *("gpus", "gpu_part", "gpu_memory", "cpus", "hosts", "exclusive", "per_gpu", "environment"),
     *("stop_signal", "warn_before", "output", "errors", "image", "runtime", "mounts"),
+    *("snapshot", "clean_env"),
 )
 
 
@@ -61,9 +62,8 @@ async def rerun_job(request: ApiRequest, id: FromPath[str], data: JSONBody[Rerun
         if f"after_{after.awaited}" not in given:
             await _require_possible(backend, after, selection.first)
 
-    environment = await _environment_for(backend, selection.first, data)
-    assert new.command
-    new = replace(new, command=replace(new.command, environment=environment and environment.digest))
+    variables = await _variables_for(backend, selection.first, data)
+    new, environment = with_env(new, variables, data.env or ())
     prepared = await prepare_request(new, data, environment, request.user, backend)
     (outcome,) = await submit(backend, [prepared])
     if isinstance(outcome, TenureError):
@@ -173,10 +173,14 @@ async def _require_possible(backend: Backend, after: After, job: Job) -> None:
     )
 
 
-async def _environment_for(backend: Backend, job: Job, rerun: Rerun) -> Environment | None:
+async def _variables_for(backend: Backend, job: Job, rerun: Rerun) -> dict[str, str] | None:
     assert job.request.command
     if rerun.environment is not None or (digest := job.request.command.environment) is None:
-        return environment_of(rerun.environment)
+        return rerun.environment and dict(rerun.environment)
+    if rerun.clean_env and not job.request.command.clean_env:
+        return {}
+    if rerun.clean_env is False and job.request.command.clean_env:
+        raise BadInput(f"job {job.id} has only the variables that it set. Add --current-env.")
     if (variables := await backend.environments.find(digest)) is None:
         remedy = (
             "Its script was there too, so give that to sbatch again."
@@ -187,4 +191,4 @@ async def _environment_for(backend: Backend, job: Job, rerun: Rerun) -> Environm
             f"job {job.id}'s environment is no longer stored: one is kept for "
             f"{format_duration(KEPT_FOR)} after its job ends. {remedy}"
         )
-    return environment_of(variables)
+    return variables

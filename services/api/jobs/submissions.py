@@ -128,15 +128,9 @@ def _refuse_names_in_batch(submission: Submission, names: set[str]) -> None:
 async def prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
-    if submission.env:
-        submission = with_env(submission)
-        environment = environment_of(submission.environment)
-    if (given := submission.environment) and given.keys() & set(submission.secrets):
-        # The submitter's own copy of a secret must not be stored with the rest.
-        environment = environment_of(
-            {n: v for n, v in given.items() if n not in submission.secrets}
-        )
     request = request_of(submission, token.user, environment)
+    if submission.env or submission.secrets:
+        request, environment = with_env(request, submission.environment, submission.env)
     return await prepare_request(request, submission, environment, token, backend)
 
 

@@ -1,17 +1,20 @@
 """The calls for snapshots and results. `transfers.py` does the work, and is loaded only for it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from tenure.schemas.http.job_options import Submission
-from tenure.schemas.notation import JobId, parse_reference
+from tenure.schemas.http.job_options import Rerun, Submission
+from tenure.schemas.http.jobs import JobView
+from tenure.schemas.notation import JobId
 from tenure.schemas.options.declarations import AnyPath
 from tenure.services.client.base import BaseClient, request
 from tenure.services.client.blocking import call
+from tenure.services.client.commits import find_commit
+from tenure.services.client.names import id_of
 
 if TYPE_CHECKING:
     from tenure.schemas.http.files import Fetched
@@ -23,9 +26,7 @@ class FileCalls(BaseClient):
     @call
     async def snapshot(self, folder: AnyPath = ".", *, user: str | None = None) -> str:
         """Store a snapshot of a folder as it is now, and return what `snapshot_id` takes."""
-        from tenure.services.client.transfers import send_snapshot
-
-        return await send_snapshot(Path(folder), user, self._ask, self._transport.block)
+        return await self._store_snapshot(folder, (), user)
 
     @call
     async def fetch(self, job: JobId, folder: AnyPath, *, work: bool = False) -> "Fetched":
@@ -37,25 +38,46 @@ class FileCalls(BaseClient):
 
         ask = partial(self._ask, retry_for=TRANSFER_RETRY_SECONDS)
         fetch = Fetch(Path(folder), work, ask, self._transport.block)
-        return await fetch.run(str(parse_reference(job)), self._on_outage)
+        return await fetch.run(await id_of(self, job), self._on_outage)
 
     @call
     async def delete_results(self, job: JobId) -> int:
         """Delete the files that are kept of an ended job or array, and return their bytes."""
-        path = f"jobs/{parse_reference(job)}/results"
+        path = f"jobs/{await id_of(self, job, unique=True)}/results"
         return await self._ask(request("DELETE", path, slow=True), int)
 
     async def _with_snapshots(self, submissions: Iterable[Submission]) -> list[Submission]:
-        """Store the snapshots that they lack, one for each folder and owner."""
-        taken: dict[tuple[str, str | None], str] = {}
+        """Store the snapshots that they lack. Those that are alike share one."""
+        taken: dict[tuple[str, frozenset[str], str | None], str] = {}
         completed = list(submissions)
         for place, each in enumerate(completed):
-            if not each.snapshot:
-                continue
-            from tenure.services.client.editable_installs import with_editable_installs
-
-            if not each.snapshot_id and (key := (each.folder, each.user)) not in taken:
-                taken[key] = await FileCalls.snapshot(self, each.folder, user=each.user)
-            id = each.snapshot_id or taken[each.folder, each.user]
-            completed[place] = with_editable_installs(replace(each, snapshot_id=id))
+            if each.snapshot and not each.snapshot_id:
+                commands = each.command, *(role.command for role in (each.roles or {}).values())
+                key = each.folder, _programs(each.folder, commands), each.user
+                taken[key] = taken.get(key) or await self._store_snapshot(*key)
+                completed[place] = replace(each, snapshot_id=taken[key])
         return completed
+
+    async def _with_code_of_now(self, rerun: Rerun, path: str) -> Rerun:
+        """A rerun keeps the old job's snapshot, unless it asks for one itself."""
+        old = await self._ask(request("GET", path), JobView)
+        keeps_snapshot = rerun.snapshot is None and old.options and old.options.snapshot
+        if rerun.snapshot_id or keeps_snapshot or not (folder := rerun.folder or old.folder):
+            return rerun
+        rerun = replace(rerun, commit=rerun.commit or find_commit(folder))
+        if not rerun.snapshot:
+            return rerun
+        programs = _programs(folder, (old.command, *(role.command for role in old.roles)))
+        return replace(rerun, snapshot_id=await self._store_snapshot(folder, programs, None))
+
+    async def _store_snapshot(
+        self, folder: AnyPath, programs: Iterable[str], user: str | None
+    ) -> str:
+        from tenure.services.client.transfers import send_snapshot
+
+        return await send_snapshot(Path(folder), programs, user, self._ask, self._transport.block)
+
+
+def _programs(folder: str, commands: Iterable[Sequence[str] | None]) -> frozenset[str]:
+    first_words = (argv[0] for argv in commands if argv)
+    return frozenset(str(Path(folder, each)) if "/" in each else each for each in first_words)

@@ -102,7 +102,8 @@ class JobCalls(FileCalls, Generic[Handle]):
         With `failed` or `cancelled`, only such tasks of an array run, under their own indices.
         """
         body = rerun_of(options, environment, failed, cancelled)
-        return await self._submit(f"{await self._path_to_act_on(job)}/rerun", body)
+        path = await self._path_to_act_on(job)
+        return await self._submit(f"{path}/rerun", await self._with_code_of_now(body, path))
 
     @call
     async def submit_batch(self, submissions: Iterable[Submission]) -> list[BatchResult]:

@@ -78,6 +78,23 @@ def test_a_snapshot_is_used_again_by_its_id_and_only_by_its_owner(lab, tmp_path,
     assert again.fetch(tmp_path / "none").files == 0
 
 
+def test_a_rerun_has_the_same_code_and_variables_unless_it_is_given_others(lab, tmp_path):
+    old = commit_files(tmp_path, {"say.sh": "echo old $A $B"})
+    terms = {"folder": tmp_path, "clean_env": True, "env": {"A": 1, "B": 1}}
+    job = lab.client.submit(["sh", "say.sh"], snapshot=True, name="said", **terms)
+    new = commit_files(tmp_path, {"say.sh": "echo new $A $B"})
+
+    def rerun(**changes):
+        again = succeeded(lab.client.rerun(job.id, **changes))
+        return again.output(), again.accepted.options.commit
+
+    assert rerun(env={"B": 2}) == ("old 1 2\n", old)
+    assert rerun(snapshot=True) == rerun(snapshot=False) == ("new 1 1\n", new)
+    with pytest.raises(BadInput, match="of another folder"):
+        rerun(folder="/")
+    assert lab.client.fetch("said", tmp_path / "out").files == 0
+
+
 def test_a_package_that_is_installed_as_editable_comes_from_the_copy(lab, tmp_path):
     code = write_files(tmp_path / "code", {"src/model.py": "print('old')"})
     site = f"lib/python3.{sys.version_info.minor}/site-packages"
