@@ -20,6 +20,7 @@ from tenure.schemas.units import MIB
 from tenure.schemas.wording import plural
 
 PIECE_BYTES = MIB
+MAX_BATCH_BYTES, MAX_BATCH_PIECES = 4 * MIB, 500  # the most that one request sends or asks for
 MAX_FILES = 50_000  # in a snapshot, and in a job's results. Folders and links count too.
 MAX_PATH_BYTES = 2048  # Linux takes 4,096, and the host's own folder comes first.
 MAX_NAME_BYTES = 255

@@ -2,11 +2,6 @@
 
 from tenure.schemas.files import Entry, Unsaved
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.units import MIB
-
-# The most that one request sends or asks for.
-MAX_BATCH_BYTES = 4 * MIB
-MAX_BATCH_PIECES = 500
 
 
 class SnapshotLimits(Frozen, frozen=True):

@@ -14,8 +14,15 @@ from functools import partial
 from pathlib import Path, PurePath
 from typing import BinaryIO, NamedTuple, Protocol, TypeVar
 
-from tenure.schemas.files import MODE_BITS, PIECE_BYTES, Entry, FileKind, seen_by
-from tenure.schemas.http.files import MAX_BATCH_BYTES, MAX_BATCH_PIECES
+from tenure.schemas.files import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_PIECES,
+    MODE_BITS,
+    PIECE_BYTES,
+    Entry,
+    FileKind,
+    seen_by,
+)
 
 T = TypeVar("T")
 

@@ -25,9 +25,15 @@ from tenure.projections.sql.tables import folder_snapshots as snapshots
 from tenure.projections.sql.tables import jobs, results
 from tenure.schemas.config.cluster import Config
 from tenure.schemas.errors import BadInput
-from tenure.schemas.files import FolderSnapshot, KeptFiles, ResultsChange, digests_in
+from tenure.schemas.files import (
+    MAX_BATCH_BYTES,
+    FolderSnapshot,
+    KeptFiles,
+    ResultsChange,
+    digests_in,
+)
 from tenure.schemas.formats import Format
-from tenure.schemas.http.files import MAX_BATCH_BYTES, ResultsReceipt, SnapshotReceipt
+from tenure.schemas.http.files import ResultsReceipt, SnapshotReceipt
 from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.system.disk import has_room_for_output
 from tenure.schemas.system.file_trees import digest_of

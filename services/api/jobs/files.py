@@ -16,6 +16,8 @@ from tenure.projections.sql.store.output import Stored
 from tenure.projections.state.jobs import Job
 from tenure.schemas.errors import BadInput
 from tenure.schemas.files import (
+    MAX_BATCH_BYTES,
+    MAX_BATCH_PIECES,
     MAX_FILES,
     PIECE_BYTES,
     FolderSnapshot,
@@ -25,8 +27,6 @@ from tenure.schemas.files import (
     is_inner_path,
 )
 from tenure.schemas.http.files import (
-    MAX_BATCH_BYTES,
-    MAX_BATCH_PIECES,
     JobResults,
     ResultsPage,
     SnapshotLimits,
