@@ -31,6 +31,7 @@ COMMANDS = [
     ("release", "1"),
     ("wait", "1"),
     ("job", "1"),
+    ("fetch", "1 results"),
     ("rerun", "1 --hold"),
     ("requeue", "2"),
     ("cancel", "2"),

@@ -109,7 +109,7 @@ def _submit(name: str, args: Namespace) -> int:
         shell=name,
         name=f"shell {name}",
         first_host_only=True,
-        environment=os.environ | saving,
+        environment=saving if args.clean_env else os.environ | saving,
         **given_in(args),
     )
     return submit_job(submission).id

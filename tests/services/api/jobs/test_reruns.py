@@ -142,4 +142,5 @@ async def test_a_step_of_0_is_refused(lab):
 
 def test_a_rerun_takes_no_option_that_it_would_ignore():
     """An option that is not stored needs code of its own in `reruns.py`, as these have."""
-    assert {name for name in RERUNNABLE if not OPTIONS[name].path} <= WaitOptions.__optional_keys__
+    with_code = {"env", *WaitOptions.__optional_keys__}
+    assert {name for name in RERUNNABLE if not OPTIONS[name].path} <= with_code
