@@ -12,12 +12,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.schemas.system.loopback import server_uid
 from tenure.services.client.endpoint import HOW_TO_START, Address, Endpoint
+
+T = TypeVar("T")
 
 CONNECT_SECONDS = 5.0
 REPLY_SECONDS = 15.0
@@ -52,6 +54,9 @@ class Transport(Protocol):
 
     async def sleep(self, seconds: float) -> None: ...
 
+    async def block(self, function: Callable[[], T], /) -> T:
+        """Call a function that may block on a disk."""
+
 
 class BlockingTransport:
     """Keeps connections for reuse. It has no lock, so signal handlers may use it, and threads."""
@@ -78,6 +83,9 @@ class BlockingTransport:
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    async def block(self, function: Callable[[], T], /) -> T:
+        return function()
 
     def close(self) -> None:
         while self._idle:
@@ -141,9 +149,16 @@ def _round_trip(connection: HTTPConnection, endpoint: Endpoint, request: Request
 
 def _is_open(connection: HTTPConnection) -> bool:
     """An idle connection has nothing to read, unless the server has closed it."""
+    return not is_readable(connection.sock.fileno(), 0)
+
+
+def is_readable(file: int, within_seconds: float) -> bool:
+    """`select` fails on a high descriptor, but some builds for macOS have nothing else."""
+    if not hasattr(select, "poll"):
+        return bool(select.select([file], [], [], within_seconds)[0])
     poll = select.poll()
-    poll.register(connection.sock, select.POLLIN)
-    return not poll.poll(0)
+    poll.register(file, select.POLLIN)
+    return bool(poll.poll(1000 * within_seconds))
 
 
 def _cause(error: Exception) -> str:

@@ -30,8 +30,9 @@ from tenure.schemas.notation import JobId, is_job_name, parse_reference
 from tenure.services.api.auth.roles import Action, is_member, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.errors import Forbidden
+from tenure.services.api.jobs.files import require_snapshot
 from tenure.services.api.jobs.listing import summaries
-from tenure.services.api.jobs.requests import environment_of, request_of
+from tenure.services.api.jobs.requests import environment_of, request_of, with_env
 from tenure.services.api.jobs.views import array_summary, current_views, job_view
 from tenure.services.api.limits import charge_write_quota
 from tenure.services.api.notifications.collector import require_recipient
@@ -127,12 +128,9 @@ def _refuse_names_in_batch(submission: Submission, names: set[str]) -> None:
 async def prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
-    if (given := submission.environment) and given.keys() & set(submission.secrets):
-        # The submitter's own copy of a secret must not be stored with the rest.
-        environment = environment_of(
-            {n: v for n, v in given.items() if n not in submission.secrets}
-        )
     request = request_of(submission, token.user, environment)
+    if submission.env or submission.secrets:
+        request, environment = with_env(request, submission.environment, submission.env)
     return await prepare_request(request, submission, environment, token, backend)
 
 
@@ -158,6 +156,7 @@ async def prepare_request(
     require_budget(request.budget, token)
     await require_secrets(backend, request, budget_of(backend.cluster, request))
     await require_recipient(backend, request)
+    await require_snapshot(backend, request)
     if backend.require_account:
         account = backend.cluster.config_state.account_of(request.user)
         await backend.require_account(backend.cluster, account)
