@@ -91,6 +91,9 @@ class Command(Frozen, frozen=True):
     stall_timeout: Millis | None = None
     roles: tuple[RoleCommand, ...] = ()
     endpoints: tuple[NamedPort, ...] = ()
+    secrets: tuple[str, ...] = ()
+    notify: tuple[str, ...] = ()
+    notify_to: str = ""
 
 
 class Suspend(StrEnum):
