@@ -123,6 +123,7 @@ class RunRequest(NamedTuple):
     warn_before_seconds: float = 0
     role_ranks: Sequence[RoleRank] = ()  # one for each of `ranks`, if the job has roles
     other_ports: Sequence[int] = ()  # as `port`
+    shell_folder: str = ""  # the job's folder if it is a shell, whose server starts in /
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":

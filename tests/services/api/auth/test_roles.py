@@ -113,10 +113,10 @@ NOTHING_TO_ACT_ON = {
     "POST relay/jobs/2/enter": 409,
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
     "DELETE shells/none": 404,
-    "GET job-id?name=none": 404,
     "POST secrets": 400,  # This API has no key.
     "DELETE secrets?name=KEY": 404,
     "POST notifications/test": 400,
+    "GET job-id?name=none": 404,
     "POST config": 409,
     "POST hosts/h-1/remove": 409,
 }
