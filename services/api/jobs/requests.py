@@ -4,7 +4,7 @@ Each option is checked and stored as its declaration says. Only the rules that i
 options, or something that is not an option, are written out here.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from operator import attrgetter
 from typing import Any
 
@@ -62,9 +62,13 @@ def changed_for_rerun(old: JobRequest, given: Mapping[str, Any]) -> JobRequest:
     return replace(new, time_limit=new.time_limit or None)
 
 
-def environment_of(variables: dict[str, str] | None) -> Environment | None:
+def environment_of(
+    variables: dict[str, str] | None, without: Collection[str] = ()
+) -> Environment | None:
+    """`without` names the job's secrets, of which the submitter's own copies must not be stored."""
     if variables is None:
         return None
+    variables = {name: value for name, value in variables.items() if name not in without}
     checks.check_no_nul("environment", *variables, *variables.values())
     if "" in variables or "=" in "".join(variables):
         raise BadInput("`environment` has a name that is empty or holds '='. Remove it.")

@@ -5,14 +5,14 @@ request can hold, and a new option needs no code here.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import msgspec
 from litestar import post
 from litestar.params import FromPath, JSONBody
 from msgspec.structs import replace
 
-from tenure.projections.sql.store.environments import KEPT_FOR, Environment
+from tenure.projections.sql.store.environments import KEPT_FOR
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.snapshot_state import own_part
 from tenure.schemas.errors import BadInput, TenureError
@@ -61,8 +61,9 @@ async def rerun_job(request: ApiRequest, id: FromPath[str], data: JSONBody[Rerun
         if f"after_{after.awaited}" not in given:
             await _require_possible(backend, after, selection.first)
 
-    environment = await _environment_for(backend, selection.first, data)
     assert new.command
+    variables = await _variables_for(backend, selection.first, data)
+    environment = environment_of(variables, without=new.command.secrets)
     new = replace(new, command=replace(new.command, environment=environment and environment.digest))
     prepared = await prepare_request(new, data, environment, request.user, backend)
     (outcome,) = await submit(backend, [prepared])
@@ -173,10 +174,10 @@ async def _require_possible(backend: Backend, after: After, job: Job) -> None:
     )
 
 
-async def _environment_for(backend: Backend, job: Job, rerun: Rerun) -> Environment | None:
+async def _variables_for(backend: Backend, job: Job, rerun: Rerun) -> dict[str, str] | None:
     assert job.request.command
     if rerun.environment is not None or (digest := job.request.command.environment) is None:
-        return environment_of(rerun.environment)
+        return cast(dict[str, str] | None, rerun.environment)
     if (variables := await backend.environments.find(digest)) is None:
         remedy = (
             "Its script was there too, so give that to sbatch again."
@@ -187,4 +188,4 @@ async def _environment_for(backend: Backend, job: Job, rerun: Rerun) -> Environm
             f"job {job.id}'s environment is no longer stored: one is kept for "
             f"{format_duration(KEPT_FOR)} after its job ends. {remedy}"
         )
-    return environment_of(variables)
+    return variables

@@ -128,10 +128,7 @@ async def prepare(
     submission: Submission, environment: Environment | None, token: TokenView, backend: Backend
 ) -> Prepared:
     if (given := submission.environment) and given.keys() & set(submission.secrets):
-        # The submitter's own copy of a secret must not be stored with the rest.
-        environment = environment_of(
-            {n: v for n, v in given.items() if n not in submission.secrets}
-        )
+        environment = environment_of(given, without=submission.secrets)
     request = request_of(submission, token.user, environment)
     return await prepare_request(request, submission, environment, token, backend)
 

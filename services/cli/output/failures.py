@@ -23,7 +23,8 @@ def describe_failure(failure: Failure) -> Iterator[str]:
     for host in failure.hosts:
         roles = f" ({', '.join(host.roles)})" if host.roles else ""
         first = "failed first, and " if is_gang and host.failed_first else ""
-        lines = " Its last lines:" if host.last_lines else ""
+        so_far = " that have arrived" if host.ended is None else ""  # That comes with the end.
+        lines = f" Its last lines{so_far}:" if host.last_lines else ""
         yield printable(f"  {host.host}{roles} {first}{_ending(host)}.{lines}")
         yield from (f"    | {printable(line)}".rstrip() for line in host.last_lines)
 

@@ -143,3 +143,14 @@ async def test_a_step_of_0_is_refused(lab):
 def test_a_rerun_takes_no_option_that_it_would_ignore():
     """An option that is not stored needs code of its own in `reruns.py`, as these have."""
     assert {name for name in RERUNNABLE if not OPTIONS[name].path} <= WaitOptions.__optional_keys__
+
+
+async def test_secrets_are_kept_checked_and_left_out_of_the_environment(keyed_lab):
+    admin = keyed_lab.admin
+    await admin.submit(environment={"KEY": "a copy", "SEED": "7"})
+    assert "no secret KEY" in await admin.refusal(400, "POST", "jobs/1/rerun", {"secrets": ["KEY"]})
+    await admin.post("secrets", {"name": "KEY", "value": "the real one"})
+    await admin.post("jobs/1/rerun", {"secrets": ["KEY"]})
+    await admin.post("jobs/2/rerun", {})
+    launch = await admin.get("agent/h-1/jobs/3/launch")
+    assert (launch["environment"], launch["access"]["KEY"]) == ({"SEED": "7"}, "the real one")
