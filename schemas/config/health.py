@@ -13,6 +13,7 @@ from tenure.schemas.units import DAY, LONGEST_DURATION, MINUTE, SECOND, MiB, Mil
 MAX_COMMANDS = 32
 MAX_COMMAND_LENGTH = 2048
 SHORTEST_PERIOD: Millis = 20
+IGNORABLE_FAULTS = ("throttling", "pcie", "infiniband")
 
 
 class Health(Frozen, frozen=True):
@@ -31,6 +32,7 @@ class Health(Frozen, frozen=True):
     max_relapses: int = 2
     relapse_window: Millis = DAY
     webhook: str | None = None
+    ignored_faults: tuple[str, ...] = ()  # of IGNORABLE_FAULTS
 
     def without_webhook(self) -> "Health":
         return replace(self, webhook=None)
@@ -67,6 +69,8 @@ def health_faults(health: Health, usage: Usage) -> Iterator[str]:
             yield f"{name} is too long. Move its commands into a script."
         if any(not command.strip() or "\0" in command for command in commands):
             yield f"{name} holds a command that is empty or has a NUL character. Remove it."
+    if not set(health.ignored_faults).issubset(IGNORABLE_FAULTS):
+        yield f"ignored_faults has an unknown name. Use any of {', '.join(IGNORABLE_FAULTS)}."
     if health.webhook is not None and not re.fullmatch(r"https?://[^\s/]\S*", health.webhook):
         yield "webhook is not a URL. Write it like https://hooks.example/ops."
 

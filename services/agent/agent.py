@@ -31,7 +31,7 @@ from tenure.services.agent.runs.handles import LauncherHandle
 from tenure.services.agent.runs.run import AgentContext
 from tenure.services.agent.runs.suspend_trial import Trial
 from tenure.services.agent.runs.suspending import SuspendSupport
-from tenure.services.agent.state_folder import LAUNCHER_LOG, host_names, lock_state_folder
+from tenure.services.agent.state_folder import LAUNCHER_LOG, LINGERING, host_names, lock_state_folder
 from tenure.streams.log import Log
 
 
@@ -82,7 +82,7 @@ async def serve(
             raise BadInput(fault)
     _raise_locked_memory_limit()
     io, launcher = IoThreads(), LauncherHandle(folder / LAUNCHER_LOG)
-    lingering = Lingering(folder / "lingering")
+    lingering = Lingering(folder / LINGERING)
     is_real, machine = machine is not None, machine or LocalMachine()
     suspending = SuspendSupport(folder)
     context = AgentContext(link, io, launcher, accounts, is_real, machine, lingering, suspending)

@@ -9,6 +9,8 @@ suspends, suspends-gpus    the hardware and software with which that trial has p
 hosts/NAME/state           the agent's id, its watermark, and the version of the whole folder
 hosts/NAME/runs/JOB.RUN/   a run's folder, which supervisor/run_folder.py describes
 hosts/NAME/gpus            the GPUs and NVLinks that the host has had
+hosts/NAME/pcie            the best that each GPU's PCIe link has been
+hosts/NAME/infiniband      the same for each InfiniBand port
 hosts/NAME/repair          the last repair that was started
 hosts/NAME/repair.log      that repair's output
 """
@@ -34,6 +36,7 @@ from tenure.services.agent.supervisor.run_folder import (
 )
 
 LAUNCHER_LOG = "launcher.log"
+LINGERING = "lingering"
 
 
 class _State(Frozen, frozen=True):

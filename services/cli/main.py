@@ -77,6 +77,7 @@ SECTIONS = {
         "serve":      Subcommand("cluster.serve", "run one service of a cluster"),
         "agent":      Subcommand("cluster.agent", "join this machine to a cluster"),
         "doctor":     Subcommand("doctor.command", "find set-up mistakes and damage"),
+        "accept":     Subcommand("accept.command", "try this machine's GPUs, and print a report"),
         "rebuild":    Subcommand("cluster.rebuild", "rebuild the SQL tables from the journal"),
     },
     "The journal": {

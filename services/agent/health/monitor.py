@@ -23,6 +23,7 @@ from tenure.services.agent.health.gpu_check import GpuCheck
 from tenure.services.agent.health.repair import Repairer, RepairOrder
 from tenure.services.agent.health.results import CheckResult, worst
 from tenure.services.agent.health.runner import FIRST_REQUEST, CheckRunner, HealthCheck
+from tenure.services.agent.health.slowdowns import InfinibandCheck, PcieCheck, ThrottleCheck
 from tenure.services.agent.reconciler import CheckStatus, RunId
 from tenure.services.agent.runs.run import AgentContext, LocalRun
 
@@ -49,7 +50,14 @@ class HealthMonitor:
         built_in: list[HealthCheck] = []
         if context.is_real:
             gpus = GpuCheck(folder / "gpus", on_change, context.machine.accelerators)
-            built_in = [gpus, FabricCheck(host, lambda: gpus.accelerators), DiskCheck(folder)]
+            built_in = [
+                gpus,
+                FabricCheck(host, lambda: gpus.accelerators),
+                DiskCheck(folder),
+                ThrottleCheck(),
+                PcieCheck(folder / "pcie"),
+                InfinibandCheck(folder / "infiniband"),
+            ]
             self._gpu_check = gpus
         self._checks = CheckRunner(host, built_in, on_change)
         self._repairer = Repairer(host, folder, context.io, context.is_real)

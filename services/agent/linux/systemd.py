@@ -89,7 +89,7 @@ class Lingering:
 
     async def run(self) -> None:
         while is_booted():
-            await asyncio.to_thread(self._disable_for_idle_accounts)
+            await asyncio.to_thread(self.disable_for_accounts_idle_for, IDLE_SECONDS)
             await asyncio.sleep(SWEEP_SECONDS)
 
     def _enable(self, account: str) -> None:
@@ -115,11 +115,11 @@ class Lingering:
                 *(account, error, account),
             )
 
-    def _disable_for_idle_accounts(self) -> None:
+    def disable_for_accounts_idle_for(self, seconds: float) -> None:
         for mark in self._folder.glob("*"):
             with self._lock, suppress(OSError):  # The next sweep tries again.
                 uid, idle_seconds = _uid_of(mark.name), time.time() - mark.stat().st_mtime
-                if uid and idle_seconds >= IDLE_SECONDS and not _may_have_runs(uid):
+                if uid and idle_seconds >= seconds and not _may_have_runs(uid):
                     _run("loginctl", "--no-ask-password", "disable-linger", str(uid))
                     mark.unlink()
 

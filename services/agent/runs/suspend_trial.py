@@ -48,6 +48,7 @@ from tenure.services.agent.supervisor.run_folder import (
 TRIAL_SECONDS = 30.0  # for each of the dump and the restore
 MAX_IMAGE_MIB = 64 * 1024
 MAX_LINES_SHOWN = 3
+TRIAL_FAILED = "a trial with"  # A fault that starts otherwise says what the machine lacks.
 
 # Each program says that it is ready, and exits with 0 once its file of variables names run 2.
 _PLAIN_PROGRAM = """
@@ -105,7 +106,7 @@ class Trial:
         plain, setting = ["/bin/sh", "-c", _PLAIN_PROGRAM], f"{traits} {boot_id()} {self.account}"
         attempt = partial(self._suspend, criu, plain, self.account, Grant(), Grant())
         if fault := await self._unless_passed("suspends", setting, attempt):
-            return Ability(fault=f"a trial with a small program failed: {fault}")
+            return Ability(fault=f"{TRIAL_FAILED} a small program failed: {fault}")
         if not self.machine.accelerators.uuids:  # Any GPUs that it offers are pretend ones.
             return Ability(criu, traits, suspends_gpus=True)
         traits += f" {spec.gpu_model} {spec.gpus} {await _driver_version()}"
@@ -129,7 +130,7 @@ class Trial:
         argv = [sys.executable, "-I", "-S", "-c", _GPU_PROGRAM]
         attempt = partial(self._suspend, criu, argv, self.account, first, second)
         fault = await self._unless_passed("suspends-gpus", f"{traits} {self.account}", attempt)
-        return fault and f"a trial with a GPU failed: {fault}"
+        return fault and f"{TRIAL_FAILED} a GPU failed: {fault}"
 
     async def _unless_passed(
         self, name: str, setting: str, attempt: Callable[[], Awaitable[str]]

@@ -145,7 +145,7 @@ class BusyGpuDetector:
         was_busy, streak = gpu in self.gpus, self._streaks.pop(gpu, 0) + 1
         if is_held:
             return False
-        if reading == GpuReading() or _looks_busy(reading) == was_busy:
+        if reading == GpuReading() or looks_busy(reading) == was_busy:
             return was_busy
         if streak >= SAMPLES_TO_CHANGE:
             return not was_busy
@@ -153,7 +153,7 @@ class BusyGpuDetector:
         return was_busy
 
 
-def _looks_busy(reading: GpuReading) -> bool:
+def looks_busy(reading: GpuReading) -> bool:
     return (reading.load or 0) >= BUSY_PERCENT or (reading.memory_bytes or 0) >= BUSY_BYTES
 
 

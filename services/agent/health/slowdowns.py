@@ -1,0 +1,178 @@
+"""The built-in checks for a host that works, but slowly: throttled GPUs, and links that fell back.
+
+All of these signs also appear on healthy hosts. So a link is compared with the best that it has
+been on this host, and not with its maker's figure, and only a fault that lasts counts.
+"""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+import pynvml
+
+from tenure.schemas.config.health import Health
+from tenure.schemas.system.disk import atomic_write
+from tenure.schemas.units import seconds
+from tenure.services.agent.blocking_call import BlockingCaller
+from tenure.services.agent.discovery.nvidia import Handle, if_known, nvml_session
+from tenure.services.agent.health.results import WELL, CheckResult, degraded
+from tenure.services.agent.linux.kernel_files import SYS, read_text
+
+LASTING_SECONDS = 4 * 60  # This outlasts a burst of heat, and a port's coming up after a boot.
+
+# The hardware at least halves the clocks for these. The driver's own gentler steps, for a power cap
+# or a temperature target, are normal under load.
+HARDWARE_SLOWDOWNS = {
+    pynvml.nvmlClocksThrottleReasonHwThermalSlowdown: "it is too hot",
+    pynvml.nvmlClocksThrottleReasonHwPowerBrakeSlowdown: "the power supply asks for that",
+    pynvml.nvmlClocksThrottleReasonHwSlowdown: "it is too hot, or draws too much power",
+}
+# An idle GPU slows and narrows its link to save power, so only a busy one's link can be judged.
+BUSY_PERCENT = 50
+BUSY_STATES = (pynvml.NVML_PSTATE_0, pynvml.NVML_PSTATE_1, pynvml.NVML_PSTATE_2)
+
+Faults = Mapping[str, str | None]  # by subject, with None for one that cannot be judged just now
+Speeds = dict[str, float]
+
+
+
+class LastingFaults:
+    """Looks for faults, and reports those that no look has disproved for `LASTING_SECONDS`."""
+
+    def __init__(self, look: Callable[[], Faults]) -> None:
+        self._look = look
+        self._caller = BlockingCaller()
+        self._since: dict[str, float] = {}
+
+    async def result(self, health: Health, is_ignored: bool) -> CheckResult:
+        faults: Faults = {}
+        # The checks of the GPUs and of the disk report a driver or a disk that fails or hangs.
+        with suppress(TimeoutError, pynvml.NVMLError):
+            if not is_ignored:
+                faults = await self._caller.call(self._look, seconds(health.check_timeout))
+        now = time.monotonic()
+        self._since = {
+            subject: self._since.get(subject, now)
+            for subject, fault in faults.items()
+            if fault or subject in self._since
+        }
+        lasting = [faults[each] for each, at in self._since.items() if now - at >= LASTING_SECONDS]
+        return degraded(detail) if (detail := "; ".join(filter(None, lasting))) else WELL
+
+
+class ThrottleCheck:
+    def __init__(self) -> None:
+        self._faults = LastingFaults(self._look)
+
+    async def check(self, health: Health) -> CheckResult:
+        return await self._faults.result(health, "throttling" in health.ignored_faults)
+
+    def _look(self) -> Faults:
+        faults = {}
+        with nvml_session():
+            for index, gpu in _gpus():
+                # Drivers before 535 have only this older name, and later ones keep it.
+                active = if_known(pynvml.nvmlDeviceGetCurrentClocksThrottleReasons, gpu) or 0
+                if causes := [why for bit, why in HARDWARE_SLOWDOWNS.items() if active & bit]:
+                    faults[str(index)] = f"GPU {index} has cut its clocks, since {causes[0]}"
+        return faults
+
+
+class PcieCheck:
+    def __init__(self, file: Path) -> None:
+        self._best = BestSpeeds(file)
+        self._faults = LastingFaults(self._look)
+
+    async def check(self, health: Health) -> CheckResult:
+        return await self._faults.result(health, "pcie" in health.ignored_faults)
+
+    def _look(self) -> Faults:
+        faults: dict[str, str | None] = {}
+        best = self._best.read()
+        with nvml_session():
+            for index, gpu in _gpus():
+                with suppress(pynvml.NVMLError):  # It cannot say, as in MIG mode.
+                    # A GPU that is moved or replaced starts afresh.
+                    slot = f"{pynvml.nvmlDeviceGetUUID(gpu)} {pynvml.nvmlDeviceGetPciInfo(gpu).busId}"
+                    link = {
+                        "lanes": pynvml.nvmlDeviceGetCurrPcieLinkWidth(gpu),
+                        "generation": pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu),
+                    }
+                    for measure, now in link.items():
+                        subject = f"{slot} {measure}"
+                        most = best[subject] = max(best.get(subject, now), now)
+                        if now < most:
+                            fault = f"GPU {index}'s PCIe link fell from {most:g} to {now} ({measure})"
+                            faults[subject] = self._best.remedied(fault) if _is_busy(gpu) else None
+        self._best.write(best)
+        return faults
+
+
+class InfinibandCheck:
+    """A port that has never been up is unused. One with no subnet manager is no fault of a host."""
+
+    def __init__(self, file: Path, sys: Path = SYS) -> None:
+        self._sys = sys
+        self._best = BestSpeeds(file)
+        self._faults = LastingFaults(self._look)
+
+    async def check(self, health: Health) -> CheckResult:
+        return await self._faults.result(health, "infiniband" in health.ignored_faults)
+
+    def _look(self) -> Faults:
+        best, rates = self._best.read(), dict(self._ports_up())
+        if len(rates) >= len(best):  # Ports are compared by count, since their names can change.
+            best = {port: max(rate, best.get(port, rate)) for port, rate in rates.items()}
+            self._best.write(best)
+        return {
+            port: self._best.remedied(
+                f"InfiniBand {port} fell from {most:g} to {rates[port]:g} Gb/s"
+                if port in rates
+                else f"InfiniBand {port} is down"
+            )
+            for port, most in best.items()
+            if rates.get(port, 0) < most
+        }
+
+    def _ports_up(self) -> Iterator[tuple[str, float]]:
+        for port in sorted(self._sys.glob("class/infiniband/*/ports/*")):
+            adapter = port.parents[1]
+            is_virtual = (adapter / "device/physfn").exists()  # These come and go with guests.
+            is_up = read_text(port / "phys_state").endswith("LinkUp")
+            if is_up and not is_virtual and read_text(port / "link_layer") == "InfiniBand":
+                rate = read_text(port / "rate").partition(" ")[0]  # as in `400 Gb/sec (4X NDR)`
+                yield f"{adapter.name} port {port.name}", float(rate or 0)
+
+
+class BestSpeeds:
+    """Keeps the best that each link has been in a file, so that a reboot cannot hide a loss."""
+
+    def __init__(self, file: Path) -> None:
+        self._file = file
+
+    def read(self) -> Speeds:
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=Speeds)
+        except (OSError, ValueError):  # It is made again from the links as they are.
+            return {}
+
+    def write(self, speeds: Speeds) -> None:
+        if speeds != self.read():
+            with suppress(OSError), atomic_write(self._file) as file:  # The next look tries again.
+                file.write(msgspec.json.encode(speeds, order="sorted"))
+
+    def remedied(self, fault: str) -> str:
+        return f"{fault} (if that is meant, delete {self._file})"
+
+
+def _gpus() -> Iterator[tuple[int, Handle]]:
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        if (gpu := if_known(pynvml.nvmlDeviceGetHandleByIndex, index)) is not None:
+            yield index, gpu
+
+
+def _is_busy(gpu: Handle) -> bool:
+    is_awake = pynvml.nvmlDeviceGetPerformanceState(gpu) in BUSY_STATES
+    return is_awake and pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu >= BUSY_PERCENT
