@@ -8,8 +8,9 @@ import ctypes
 import json
 import os
 import threading
+import time
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import pynvml
@@ -276,6 +277,24 @@ class DriverOfProcess(FakeDriver):
             gpus, self.init_error = json.loads(Path(file).read_text())
             self.gpus = [FakeGpu(f"GPU-{n}", **fields) for n, fields in enumerate(gpus)]
         return super()._function(name)
+
+
+class DriverWithTenants(FakeDriver):
+    """Its GPUs are those of `fake_cuda.py`. A process is busy if it has just launched a kernel."""
+
+    def __init__(self, monkeypatch, folder, uuids):
+        super().__init__(monkeypatch)
+        self.gpus = [FakeGpu(uuid, memory_bytes=8 * 1024**3) for uuid in uuids]
+        self._folder = folder
+
+    def _gpu(self, handle):
+        tenants = {}
+        for file in self._folder.iterdir():
+            if file.name.isdigit() and Path("/proc", file.name).exists():
+                gpu, size, launched = json.loads(file.read_text())
+                if gpu == _index(handle):
+                    tenants[int(file.name)] = (100 * (time.time() - launched < 1), size)
+        return replace(super()._gpu(handle), tenants=tenants)
 
 
 def _give(pointers, values):
