@@ -4,10 +4,10 @@ All of these signs also appear on healthy hosts. So a link is compared with the 
 been on this host, and not with its maker's figure, and only a fault that lasts counts.
 """
 
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
+from time import monotonic
 
 import msgspec
 import pynvml
@@ -37,14 +37,19 @@ Faults = Mapping[str, str | None]  # by subject, with None for one that cannot b
 Speeds = dict[str, float]
 
 
-
 class LastingFaults:
-    """Looks for faults, and reports those that no look has disproved for `LASTING_SECONDS`."""
+    """Looks for faults, and reports each that it has seen for `LASTING_SECONDS`, until it is gone.
+
+    Time in which a subject cannot be judged counts neither way. So a host that is drained for a
+    slow link does not look well just because it has become idle.
+    """
 
     def __init__(self, look: Callable[[], Faults]) -> None:
         self._look = look
         self._caller = BlockingCaller()
-        self._since: dict[str, float] = {}
+        self._last: Faults = {}
+        self._looked_at = 0.0
+        self._seen: dict[str, tuple[str, float]] = {}  # each subject's fault, and its seconds
 
     async def result(self, health: Health, is_ignored: bool) -> CheckResult:
         faults: Faults = {}
@@ -52,14 +57,15 @@ class LastingFaults:
         with suppress(TimeoutError, pynvml.NVMLError):
             if not is_ignored:
                 faults = await self._caller.call(self._look, seconds(health.check_timeout))
-        now = time.monotonic()
-        self._since = {
-            subject: self._since.get(subject, now)
-            for subject, fault in faults.items()
-            if fault or subject in self._since
-        }
-        lasting = [faults[each] for each, at in self._since.items() if now - at >= LASTING_SECONDS]
-        return degraded(detail) if (detail := "; ".join(filter(None, lasting))) else WELL
+        before, self._looked_at = self._looked_at, monotonic()
+        self._seen = {subject: seen for subject, seen in self._seen.items() if subject in faults}
+        for subject, fault in faults.items():
+            if fault:
+                more = self._looked_at - before if self._last.get(subject) else 0
+                self._seen[subject] = fault, self._seen.get(subject, ("", 0))[1] + more
+        self._last = faults
+        lasting = [fault for fault, age in self._seen.values() if age >= LASTING_SECONDS]
+        return degraded("; ".join(lasting)) if lasting else WELL
 
 
 class ThrottleCheck:
@@ -94,19 +100,29 @@ class PcieCheck:
         with nvml_session():
             for index, gpu in _gpus():
                 with suppress(pynvml.NVMLError):  # It cannot say, as in MIG mode.
-                    # A GPU that is moved or replaced starts afresh.
-                    slot = f"{pynvml.nvmlDeviceGetUUID(gpu)} {pynvml.nvmlDeviceGetPciInfo(gpu).busId}"
-                    link = {
-                        "lanes": pynvml.nvmlDeviceGetCurrPcieLinkWidth(gpu),
-                        "generation": pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu),
-                    }
-                    for measure, now in link.items():
-                        subject = f"{slot} {measure}"
-                        most = best[subject] = max(best.get(subject, now), now)
-                        if now < most:
-                            fault = f"GPU {index}'s PCIe link fell from {most:g} to {now} ({measure})"
-                            faults[subject] = self._best.remedied(fault) if _is_busy(gpu) else None
+                    faults |= self._judge(index, gpu, best)
         self._best.write(best)
+        return faults
+
+    def _judge(self, index: int, gpu: Handle, best: Speeds) -> Faults:
+        """It also adds to `best`, in which a GPU that is moved or replaced starts afresh."""
+        slot = f"{pynvml.nvmlDeviceGetUUID(gpu)} {pynvml.nvmlDeviceGetPciInfo(gpu).busId}"
+        state = pynvml.nvmlDeviceGetPerformanceState(gpu)
+        link = {
+            "x": pynvml.nvmlDeviceGetCurrPcieLinkWidth(gpu),
+            "Gen": pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu),
+        }
+        is_steady = state in BUSY_STATES and state == pynvml.nvmlDeviceGetPerformanceState(gpu)
+        if not is_steady:
+            return {f"{slot} {measure}": None for measure in link}
+        faults = {}
+        for measure, now in link.items():
+            key = f"{slot} P{state} {measure}"  # Each state may have a link speed of its own.
+            most = best[key] = max(best.get(key, now), now)
+            if now < most:
+                fault = f"GPU {index}'s PCIe link fell from {measure}{most:g} to {measure}{now}"
+                is_busy = pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu >= BUSY_PERCENT
+                faults[f"{slot} {measure}"] = self._best.remedied(fault) if is_busy else None
         return faults
 
 
@@ -171,8 +187,3 @@ def _gpus() -> Iterator[tuple[int, Handle]]:
     for index in range(pynvml.nvmlDeviceGetCount()):
         if (gpu := if_known(pynvml.nvmlDeviceGetHandleByIndex, index)) is not None:
             yield index, gpu
-
-
-def _is_busy(gpu: Handle) -> bool:
-    is_awake = pynvml.nvmlDeviceGetPerformanceState(gpu) in BUSY_STATES
-    return is_awake and pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu >= BUSY_PERCENT
