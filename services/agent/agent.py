@@ -31,7 +31,12 @@ from tenure.services.agent.runs.handles import LauncherHandle
 from tenure.services.agent.runs.run import AgentContext
 from tenure.services.agent.runs.suspend_trial import Trial
 from tenure.services.agent.runs.suspending import SuspendSupport
-from tenure.services.agent.state_folder import LAUNCHER_LOG, LINGERING, host_names, lock_state_folder
+from tenure.services.agent.state_folder import (
+    LAUNCHER_LOG,
+    LINGERING,
+    host_names,
+    lock_state_folder,
+)
 from tenure.streams.log import Log
 
 

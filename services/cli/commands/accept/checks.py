@@ -177,7 +177,9 @@ class Checks:
         if (gpus := len(self._uuids)) < 2:
             raise NotTried("it needs two GPUs")
         if self._nccl is None:
-            raise NotTried("libnccl.so.2 is not installed. Name one, such as PyTorch's, with --nccl")
+            raise NotTried(
+                "libnccl.so.2 is not installed. Name one, such as PyTorch's, with --nccl"
+            )
         output = await self._jobs.result(await self._jobs.submit("reduce", self._nccl, gpus=gpus))
         return f"{output.splitlines()[-1]} summed an array across {gpus} GPUs"
 

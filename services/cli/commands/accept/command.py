@@ -61,7 +61,9 @@ def configure_accept(parser: ArgumentParser) -> None:
     meaning = "NCCL's library, if the system has none; PyTorch brings nvidia/nccl/lib/libnccl.so.2"
     parser.add_argument("--nccl", type=Path, metavar="FILE", help=meaning)
     add_json(parser)
-    parser.epilog = "Run it as the agent's account, while no job uses the GPUs. It needs no cluster."
+    parser.epilog = (
+        "Run it as the agent's account, while no job uses the GPUs. It needs no cluster."
+    )
 
 
 def run_accept(args: Namespace) -> int:
@@ -75,7 +77,9 @@ def run_accept(args: Namespace) -> int:
     else:
         print_fields(*machine.items())
         print()
-        print_table(("RESULT", "CHECK", "DETAIL"), [(f.result, f.check, f.detail) for f in findings])
+        print_table(
+            ("RESULT", "CHECK", "DETAIL"), [(f.result, f.check, f.detail) for f in findings]
+        )
     return 1 if any(each.result is Result.FAILED for each in findings) else 0
 
 

@@ -63,7 +63,9 @@ def anonymous(text: str, host: str, accounts: Iterable[str]) -> str:
     text = re.sub(r"GPU-[0-9a-f-]{36}", "GPU-UUID", " ".join(text.split()))
     if len(home := str(Path.home())) > 1:
         text = text.replace(f"{home}/", "~/")
-    names = {host: "HOST"} | {name: "ACCOUNT" for name in accounts if name not in ("root", "nobody")}
+    names = {host: "HOST"} | {
+        name: "ACCOUNT" for name in accounts if name not in ("root", "nobody")
+    }
     for name, stand_in in names.items():
         text = re.sub(rf"(?<![\w-]){re.escape(name)}(?![\w-])", stand_in, text)
     return text
