@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import shlex
-import shutil
 import socket
 import subprocess
 
@@ -356,18 +355,11 @@ async def test_a_folder_that_cannot_be_used_is_named_until_it_can(rig, tmp_path)
     await until(lambda: "must belong to root" in rig.assignment.joined.suspend_fault)
 
 
-@pytest.mark.parametrize(
-    ("gpus", "has_program", "fault"),
-    [(1, False, "cuda-checkpoint is not"), (2, True, "no cgroup"), (1, True, "a trial with a GPU")],
-)
+@pytest.mark.parametrize(("gpus", "fault"), [(2, "no cgroup"), (1, "a trial with a GPU")])
 async def test_a_run_with_real_gpus_is_not_dumped_unless_a_trial_has_passed(
-    rig, tmp_path, monkeypatch, gpus, has_program, fault
+    rig, monkeypatch, gpus, fault
 ):
     """The GPUs are fake, so no program can use them."""
-    if shutil.which("cuda-checkpoint") and not has_program:
-        fault = "a trial with a GPU"
-    if has_program:
-        (tmp_path / "programs/cuda-checkpoint").symlink_to("/bin/false")
     FakeDriver(monkeypatch, gpus)
     spec, machine = host_with(find_nvidia())
     await rig.stop()

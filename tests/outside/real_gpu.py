@@ -52,6 +52,21 @@ assert ballast.all()
 weights = b"".join(each.detach().cpu().numpy().tobytes() for each in model.parameters())
 print("weights", hashlib.sha256(weights).hexdigest())
 """
+SAVER = """
+import ctypes as c, os, signal, subprocess, sys, time, torch
+if os.environ["TENURE_RUN"] != "1":
+    sys.exit()
+ones = torch.ones(1000, device="cuda")
+OBSTACLE
+signal.signal(signal.SIGTERM, lambda *_: (print("saved", int(ones.sum())), sys.exit(75)))
+print("ready", flush=True)
+time.sleep(1000)
+"""
+OBSTACLES = {
+    "a-device": 'device = open("/dev/nvidiactl")\nos.fork() or (time.sleep(1000), os._exit(0))',
+    "a-monitor": 'subprocess.Popen(["nvidia-smi", "dmon"], stdout=2)\ntime.sleep(1)',
+    "managed-memory": 'c.CDLL("libcuda.so.1").cuMemAllocManaged(c.byref(c.c_uint64()), 4096, 1)',
+}
 
 
 def accept(*flags):
@@ -195,7 +210,13 @@ def test_a_recipe_keeps_the_work_across_a_preemption(lab, work, library, launche
     script = real_trainers.script(library).replace("use_cpu=True, ", "").replace("cpu=True", "")
     script = script.replace("model(torch.ones(4))", "model(torch.ones(4).cuda())")
     (work / "train.py").write_text(script)
-    flags = ["--gpus", 1, "--min-runtime", 0, *([] if library == "accelerate" else ["--saves-work"])]
+    flags = [
+        "--gpus",
+        1,
+        "--min-runtime",
+        0,
+        *([] if library == "accelerate" else ["--saves-work"]),
+    ]
     job = submit(lab, work, *flags, "--", *launcher, "train.py")
     await_output(lab, job, "run 1 step 3 ")
     wait_until(lambda: any(u.peak_gpu_memory_bytes for u in lab.client.usage(job=job)), "GPU use")
@@ -230,3 +251,14 @@ def test_a_trainer_that_saves_nothing_is_suspended_and_ends_with_the_same_weight
     assert re.findall(r"step (\d+)", output) == list(map(str, range(1000)))
     undisturbed = output_of(lab, submit(lab, work, *flags, "--", *command))
     assert re.search(r"weights \w+", undisturbed)[0] in output
+
+
+@pytest.mark.parametrize("obstacle", OBSTACLES)
+def test_a_run_whose_dump_fails_can_still_read_its_gpu_on_its_stop_signal(lab, work, obstacle):
+    (work / "saver.py").write_text(SAVER.replace("OBSTACLE", OBSTACLES[obstacle]))
+    job = submit(lab, work, "--gpus", 1, "--min-runtime", 0, "--", "python", "saver.py")
+    await_output(lab, job, "ready")
+    preempt(lab, job)
+    print(output := output_of(lab, job))
+    assert "could not be suspended" in output
+    assert "saved 1000" in output

@@ -32,7 +32,7 @@ from tenure.services.agent.linux.kernel_files import read_text
 from tenure.services.agent.runs.grant import Grant, apply_limits, filters_gpus, grant_for
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.supervisor import scripts
-from tenure.services.agent.supervisor.accounts import agent_path
+from tenure.services.agent.supervisor.accounts import agent_library_path, agent_path
 from tenure.services.agent.supervisor.control import Control
 from tenure.services.agent.supervisor.output import frames_in
 from tenure.services.agent.supervisor.run_folder import (
@@ -117,8 +117,6 @@ class Trial:
         found = self.machine.accelerators
         if found.vendor != NVIDIA or found.slices or not found.gpus:
             return "only whole GPUs of NVIDIA's can be suspended"
-        if not shutil.which("cuda-checkpoint", path=agent_path()):
-            return "cuda-checkpoint is not on the agent's PATH"
         if spec.gpus > 1 and not filters_gpus(self.machine):
             return "no cgroup keeps a restored run off the GPUs that it had before"
         return ""
@@ -177,9 +175,14 @@ class Trial:
         """A run that is to be dumped is preempted as soon as it has written anything."""
         folder, tag = RunFolder(self.folder / str(run)), uuid.uuid4().hex
         own = {"TENURE_HOST": "this host", "TENURE_RUN": str(run), TAG_VARIABLE: tag}
+        own["LD_LIBRARY_PATH"] = agent_library_path()
         variables = own | grant.variables | {RUN_FILE_VARIABLE: str(RUN_FILE)}
         request = RunRequest(str(folder.path), argv, "/", None, variables, account, 0, 0)
-        plan = plan._replace(gpu_memory_mib=min(grant.gpu_memory_mib, 1024))
+        plan = plan._replace(
+            gpu_uuids=grant.gpu_uuids,
+            gpu_memory_mib=min(grant.gpu_memory_mib, 1024),
+            library_path=agent_library_path(),
+        )
         request = request._replace(stop_signal=signal.SIGKILL, max_output_mib=1, suspend=plan)
         if grant.cgroup:
             request = request._replace(limits=apply_limits(grant, self.machine))

@@ -30,7 +30,7 @@ from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.links.link import ControlLink
 from tenure.services.agent.runs.grant import Grant
 from tenure.services.agent.runs.suspend_trial import Ability
-from tenure.services.agent.supervisor.accounts import agent_path
+from tenure.services.agent.supervisor.accounts import agent_library_path, agent_path
 from tenure.services.agent.supervisor.run_folder import RunRequest, SuspendPlan
 from tenure.services.agent.supervisor.suspend import images
 from tenure.services.agent.supervisor.suspend.images import ImageName
@@ -95,7 +95,9 @@ class SuspendSupport:
             dump_seconds=seconds(run.dump_time) if may_dump else 0,
             max_image_mib=settings.max_image_mib,
             always=run.always_suspends,
+            gpu_uuids=grant.gpu_uuids,
             gpu_memory_mib=grant.gpu_memory_mib * len(grant.gpu_uuids),
+            library_path=agent_library_path(),
         )
         if run.image:
             patience = max(RESTORE_FACTOR * seconds(settings.dump_time), SHORTEST_RESTORE_SECONDS)

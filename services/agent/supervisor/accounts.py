@@ -74,6 +74,11 @@ def agent_path() -> str:
     return os.environ.get("PATH", PLAIN_PATH)
 
 
+def agent_library_path() -> str:
+    """In a container, often only this leads to the GPUs' driver."""
+    return os.environ.get("LD_LIBRARY_PATH", "")
+
+
 def plain_environment(uid: int) -> dict[str, str]:
     return {"PATH": PLAIN_PATH, "LANG": "C.UTF-8"} | identity_variables(uid)
 

@@ -47,13 +47,15 @@ class SuspendPlan(NamedTuple):
     """How a run is to be dumped or restored. suspend/ carries it out."""
 
     criu: str  # the program
-    search_path: str  # where CRIU's plugin finds `cuda-checkpoint`
+    search_path: str  # CRIU's PATH
     host_kind: str
     dump_to: str  # the path of this run's image
     dump_seconds: float  # With 0, the run is not dumped.
     max_image_mib: int
     always: bool = False  # even if the run uses a `CheckpointTimer`
-    gpu_memory_mib: int = 0  # of all those
+    gpu_uuids: Sequence[str] = ()  # of its real GPUs
+    gpu_memory_mib: int = 0  # its part of all those
+    library_path: str = ""  # the agent's LD_LIBRARY_PATH, which may lead to the GPUs' driver
     restore_from: str = ""  # the path of an earlier run's image
     restore_digest: str = ""
     restore_mib: int = 0

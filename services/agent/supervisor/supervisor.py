@@ -352,7 +352,7 @@ class Supervisor:
             self._stop.abort(REPLACED)
 
     def _reap(self) -> None:
-        own = self._ranks.tee_pid, self._suspender and self._suspender.dumper
+        own = self._ranks.tee_pid, *(self._suspender.helpers if self._suspender else ())
         exit_codes, self._has_children = reap(
             lambda pid: self._saving.count_reaped(is_of_run=pid not in own)
         )

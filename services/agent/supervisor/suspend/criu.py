@@ -15,7 +15,6 @@ import os
 import resource
 import shutil
 import signal
-import subprocess
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -29,10 +28,9 @@ from tenure.services.agent.supervisor.scripts import last_line
 from tenure.services.agent.supervisor.suspend.capabilities import confine
 
 ERRORS_SHOWN = 5
-GPU_QUERY_SECONDS = 30.0
 
-_CAP_SYS_PTRACE, _CAP_CHECKPOINT_RESTORE = 19, 40
-_DUMP_CAPABILITIES = (_CAP_CHECKPOINT_RESTORE, _CAP_SYS_PTRACE)
+CAP_SYS_PTRACE, _CAP_CHECKPOINT_RESTORE = 19, 40
+_DUMP_CAPABILITIES = (_CAP_CHECKPOINT_RESTORE, CAP_SYS_PTRACE)
 _RESTORE_CAPABILITIES = (_CAP_CHECKPOINT_RESTORE,)  # CRIU chooses the pids.
 
 _HOOK = """#!/bin/sh
@@ -42,6 +40,7 @@ fi
 """
 _COMMON_FLAGS = (
     "--no-default-config",
+    "--libdir=/proc",  # No plugin is there. The one for CUDA would do again what gpus.py does.
     "--work-dir=.",
     "--images-dir=image",
     "--verbosity=1",
@@ -131,16 +130,6 @@ class Criu:
         except OSError:
             return ""
         return "\n".join(map(last_line, lines[:ERRORS_SHOWN]))
-
-    def are_gpus_back(self, pids: Iterable[int]) -> bool:
-        """CRIU succeeds even if its plugin could not give a process its GPU back."""
-        program = shutil.which("cuda-checkpoint", path=self._plan.search_path) or "cuda-checkpoint"
-        for pid in pids:
-            argv = [program, "--get-state", "--pid", str(pid)]
-            result = subprocess.run(argv, capture_output=True, timeout=GPU_QUERY_SECONDS)
-            if result.stdout.strip() in (b"locked", b"checkpointed", b"failed"):
-                return False
-        return True
 
     def clean_up(self) -> None:
         if self._release is not None:

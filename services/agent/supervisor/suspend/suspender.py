@@ -13,7 +13,6 @@ import os
 import re
 import select
 import signal
-import subprocess
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -40,6 +39,7 @@ from tenure.services.agent.supervisor.start_errors import cause_of
 from tenure.services.agent.supervisor.suspend import images, links
 from tenure.services.agent.supervisor.suspend.criu import Criu
 from tenure.services.agent.supervisor.suspend.errors import SuspendFailed
+from tenure.services.agent.supervisor.suspend.gpus import GpuSteps
 from tenure.services.agent.supervisor.suspend.namespace import Namespace
 from tenure.services.agent.supervisor.suspend.shell_steps import ShellStep, ShellSteps
 
@@ -47,6 +47,7 @@ T = TypeVar("T")
 
 UNDO_SECONDS = 10.0  # CRIU has this long to undo a dump that is called off, and is then killed.
 START_SECONDS = 60.0
+RELOAD_SECONDS = 120.0  # After a failed dump, the driver has this long to refill the run's GPUs.
 MAX_FAULT_LENGTH = 300
 
 NOT_DUMPED = "it could not be suspended, so it got its stop signal"
@@ -77,6 +78,7 @@ class Suspender:
         self._folder = RunFolder(Path(request.run_folder))
         self._criu = Criu(plan, self._folder.criu, request.account)
         self._shell = ShellSteps(request, pause, note)
+        self._gpus = GpuSteps(request, plan, pause)
         self._namespace: Namespace | None = None
         self._result = SuspendResult()
         self._note_result(self._result)  # This reserves the space to report a full disk in.
@@ -84,6 +86,11 @@ class Suspender:
     @property
     def is_suspended(self) -> bool:
         return bool(self._result.digest)
+
+    @property
+    def helpers(self) -> tuple[int | None, ...]:
+        """The pids of its own programs, whose writes are not the run's."""
+        return self.dumper, self._gpus.step
 
     def fetch_image(self) -> None:
         """Copy and verify the image to restore, if any. An order to stop leaves it untouched."""
@@ -139,6 +146,7 @@ class Suspender:
                 self._undo_dump()
                 if self._namespace.ranks:  # Otherwise it has finished, and needs no signal.
                     self.report(NOT_DUMPED, failure)
+                    self._give_gpus_back(self._namespace)
             else:
                 self._namespace.kill()
                 # Kill CRIU now, or it would resume and delete the links that the image needs.
@@ -150,6 +158,7 @@ class Suspender:
 
     def record_exits(self, exit_codes: Mapping[int, int]) -> None:
         self._shell.record_exits(exit_codes)
+        self._gpus.record_exits(exit_codes)
         if self.dumper in exit_codes:
             self.dumper = None
         if self._namespace and self._namespace.init in exit_codes:
@@ -179,9 +188,8 @@ class Suspender:
                 self._namespace = namespace = Namespace(self._request, self._poll)
                 namespace.restore(pipes, manifest.namespace, self._criu.exec_restore)
                 self._await_ranks(check)
-                if self.plan.gpu_memory_mib and not self._criu.are_gpus_back(namespace.processes()):
-                    raise OSError(0, "the driver did not give it its GPUs back")
-            except (OSError, subprocess.TimeoutExpired) as error:
+                self._gpus.reload(namespace, check)
+            except OSError as error:
                 raise SuspendFailed(cause_of(error), self._criu.errors()) from error
             finally:
                 self._in_thread(lambda _: links.remove(manifest.links, account), lambda: None)
@@ -191,13 +199,12 @@ class Suspender:
 
     def _dump(self, namespace: Namespace, check: Callable[[], None]) -> None:
         plan, criu, reserve = self.plan, self._criu, self._request.min_free_disk_mib
-        self._require_size(memory_of(namespace.processes()))
-        if plan.gpu_memory_mib and plan.gpu_memory_mib > _available_memory_mib():
-            raise SuspendFailed("the host has too little free memory to take in that of its GPUs")
+        self._require_size(own := memory_of(namespace.processes()))
         while not namespace.is_ready_to_dump():
             check()
             self._pause()
         self._shell.park(namespace, check)
+        self._gpus.unload(namespace, min(plan.max_image_mib - own, _available_memory_mib()), check)
         with _explaining("its image cannot be written in the agent's state folder"):
             criu.prepare_dump()
             self.dumper = namespace.fork_dumper(criu.exec_dump)
@@ -242,6 +249,14 @@ class Suspender:
             self._pause()
         if self.dumper and boot_seconds() >= kill_at:
             process_tree.send_signal([self.dumper], signal.SIGKILL)
+
+    def _give_gpus_back(self, namespace: Namespace) -> None:
+        """Until then, the run could not save on its stop signal."""
+        check = self._time_limit(RELOAD_SECONDS, lambda: boot_seconds() >= self._stop.kill_at)
+        try:
+            self._gpus.reload(namespace, check)
+        except SuspendFailed as failure:
+            self.report("it may be unable to save", failure)
 
     def _await_ranks(self, check: Callable[[], None]) -> None:
         while self._namespace and not self._namespace.has_started():
