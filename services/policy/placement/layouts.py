@@ -21,7 +21,7 @@ from tenure.schemas.wording import plural
 from tenure.services.policy import tuning
 from tenure.services.policy.placement.filters import filters_for
 from tenure.services.policy.placement.offers import gpu_part_on
-from tenure.services.policy.placement.role_packing import Demand, all_fit
+from tenure.services.policy.placement.role_packing import Demand, pack
 from tenure.services.policy.placement.topology import grouped
 
 
@@ -75,7 +75,7 @@ def roles_of(pool: Pool, job: Job) -> list[tuple[Pool, Job]]:
 
 def host_sizes(pool: Pool) -> set[tuple[int, int]]:
     """The GPUs and the CPUs of each kind of host that the pool has, or can grow."""
-    return {(k.spec.gpus, k.spec.cpus) for unit in (pool, pool.twin) for k in _host_kinds(unit)}
+    return {(k.spec.gpus, k.spec.cpus) for k in _kinds_in_either_unit(pool)}
 
 
 def is_gang(pool: Pool, shape: Shape) -> bool:
@@ -114,8 +114,7 @@ def hosts_taken_for(pool: Pool, job: Job) -> list[Slots]:
 def fits_ready_hosts(pool: Pool, job: Job, without: tuple[str, ...] = ()) -> bool:
     """Whether it could run today, with every ready host empty, and `without` those named."""
     if job.request.roles:
-        usable = (s for _, s in sorted(pool.numbered.items()) if s.ready and s.host not in without)
-        return _roles_fit(pool, job.shape, [_HostKind(s.spec, 0, 1, 1 << s.number) for s in usable])
+        return bool(ready_hosts_for_roles(pool, job.shape, without))
     ready, within = pool.by_size.hosts_from(1), job.request.needs.within
     ready &= ~mask_of(pool.hosts[name].number for name in without if name in pool.hosts)
     for layout in layouts_of(pool, job.shape):
@@ -125,6 +124,27 @@ def fits_ready_hosts(pool: Pool, job: Job, without: tuple[str, ...] = ()) -> boo
         if any(count >= layout.members for count in groups):
             return True
     return False
+
+
+def ready_hosts_for_roles(
+    pool: Pool, shape: Shape, without: tuple[str, ...] = ()
+) -> dict[str, Mask]:
+    """The hosts of each role in one way to fit them all, if every ready host were empty."""
+    ready = _ready_in_either_unit(pool)
+    ready &= ~mask_of(pool.hosts[name].number for name in without if name in pool.hosts)
+    cached: tuple[Mask, dict[str, Mask]] | None = pool.cache.get((shape, "roles"))
+    if cached is None or cached[0] != ready:
+        kinds = [_HostKind(pool.numbered[n].spec, 0, 1, 1 << n) for n in indices_of(ready)]
+        cached = pool.cache[shape, "roles"] = ready, _packed_roles(pool, shape, kinds)
+    return cached[1]
+
+
+def roles_fit_only_by_growing(pool: Pool, shape: Shape) -> bool:
+    if ready_hosts_for_roles(pool, shape):
+        return False
+    ready = _ready_in_either_unit(pool)
+    kinds = [kind for kind in _kinds_in_either_unit(pool) if kind.tier or kind.bit & ready]
+    return bool(_packed_roles(pool, shape, kinds))
 
 
 def why_never_fits(pool: Pool, shape: Shape) -> str | None:
@@ -158,6 +178,15 @@ def _host_kinds(pool: Pool) -> list[_HostKind]:
     return [kind for kind in (*known, *tiers) if kind.size and (kind.most or kind.bit)]
 
 
+def _kinds_in_either_unit(pool: Pool) -> list[_HostKind]:
+    kinds = {(k.bit, k.tier): k for unit in (pool, pool.twin) for k in _host_kinds(unit)}
+    return [kinds[key] for key in sorted(kinds)]
+
+
+def _ready_in_either_unit(pool: Pool) -> Mask:
+    return pool.by_size.hosts_from(1) | pool.twin.by_size.hosts_from(1)
+
+
 def _layouts_on_suited_hosts(pool: Pool, shape: Shape) -> Iterator[Layout]:
     kinds = _host_kinds(pool)
     for each in filters_for(shape, pool.unit):
@@ -167,10 +196,9 @@ def _layouts_on_suited_hosts(pool: Pool, shape: Shape) -> Iterator[Layout]:
 
 def _layouts_of_roles(pool: Pool, shape: Shape) -> Iterator[Layout]:
     """One layout that stands for all its roles of the pool's unit. No search follows it."""
-    kinds = {(k.bit, k.tier): k for unit in (pool, pool.twin) for k in _host_kinds(unit)}
-    if not _roles_fit(pool, shape, [kinds[key] for key in sorted(kinds)]):
+    own = [role for role in roles_in(shape) if pool.for_gpus(role.gpus) is pool]
+    if not (own and _packed_roles(pool, shape, _kinds_in_either_unit(pool))):
         return
-    own = (role for role in roles_in(shape) if pool.for_gpus(role.gpus) is pool)
     layouts = [each for role in own for each in layouts_of(pool, role_shape(shape, role))]
     hosts = mask_of(number for each in layouts for number in indices_of(each.hosts))
     tiers = tuple(dict.fromkeys(tier for each in layouts for tier in each.tiers))
@@ -178,7 +206,7 @@ def _layouts_of_roles(pool: Pool, shape: Shape) -> Iterator[Layout]:
     yield Layout(members, min(each.each for each in layouts), False, hosts, tiers, (WHOLE, WHOLE))
 
 
-def _roles_fit(pool: Pool, shape: Shape, kinds: list[_HostKind]) -> bool:
+def _packed_roles(pool: Pool, shape: Shape, kinds: list[_HostKind]) -> dict[str, Mask]:
     hosts = [kind for kind in kinds for _ in range(kind.most)]
 
     def ways(role: JobRole) -> Iterator[Demand]:
@@ -187,7 +215,9 @@ def _roles_fit(pool: Pool, shape: Shape, kinds: list[_HostKind]) -> bool:
             suited = [i for i, k in enumerate(hosts) if k.bit & each.hosts or k.tier in each.tiers]
             yield Demand(role.gpus > 0, own[1], each.members, each.each, suited)
 
-    return all_fit([kind.spec for kind in hosts], map(ways, in_placing_order(pool, shape)))
+    demands = {role.name: list(ways(role)) for role in in_placing_order(pool, shape)}
+    packed = pack([kind.spec for kind in hosts], demands)
+    return {name: sum(hosts[index].bit for index in own) for name, own in packed.items()}
 
 
 def _why_roles_never_fit(pool: Pool, shape: Shape) -> str:
