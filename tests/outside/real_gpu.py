@@ -115,7 +115,8 @@ def work(lab):
 
 def submit(lab, work, *arguments):
     env = {"HOME": str(work), "HF_HOME": str(work), "OMP_NUM_THREADS": "1"}
-    return lab.submit("--user", "nobody", *arguments, cwd=work, env=env)
+    env["TENURE_TOKEN"] = lab.client.create_token("nobody", budgets=["lab"]).secret
+    return lab.submit(*arguments, cwd=work, env=env)
 
 
 def output_of(lab, job, state="succeeded"):
