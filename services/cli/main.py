@@ -85,6 +85,7 @@ SECTIONS = {
         "agent":      Subcommand("cluster.agent", "join this machine to a cluster"),
         "doctor":     Subcommand("doctor.command", "find set-up mistakes and damage"),
         "key":        Subcommand("cluster.key", "add and rotate the keys that encrypt secrets"),
+        "accept":     Subcommand("accept.command", "try this machine's GPUs, and print a report"),
         "rebuild":    Subcommand("cluster.rebuild", "rebuild the SQL tables from the journal"),
     },
     "The journal": {
