@@ -11,7 +11,7 @@ from tenure.schemas.config.cluster import JobSettings
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.hosts import Condition, HostSpec
+from tenure.schemas.hosts import Condition, HostSpec, Pairing
 from tenure.schemas.jobs import Command, Milestones, Rendezvous, SuspendedImage
 from tenure.schemas.quiet import Quiet
 from tenure.schemas.roles import RolePart
@@ -71,6 +71,15 @@ class LostRun(Frozen, frozen=True):
     run: int
 
 
+class AssignedCheck(Frozen, frozen=True):
+    """An idle check whose result the scheduler waits for. The fields are those of `BeginCheck`."""
+
+    number: int
+    check: str
+    command: str
+    pairing: Pairing | None = None
+
+
 class HealthAssignment(Frozen, frozen=True):
     """The scheduler's record of a host's health, and the repair that it has ordered.
 
@@ -83,6 +92,7 @@ class HealthAssignment(Frozen, frozen=True):
     repairing: str | None = None
     avoided: tuple[int, ...] = ()
     site_checks: tuple[int, ...] = ()  # as in the latest `HostChecked`
+    checking: AssignedCheck | None = None
 
 
 class Assignment(Frozen, frozen=True):

@@ -238,6 +238,15 @@ class RepairEnded(Tagged, frozen=True):
     detail: str = ""
 
 
+class CheckEnded(Tagged, frozen=True):
+    """A host's command for an idle check has ended. `number` is that of the `BeginCheck`."""
+
+    host: str
+    number: int
+    passed: bool
+    detail: str = ""
+
+
 class RunIdle(Tagged, frozen=True):
     """A run has left its GPUs on one host idle for too long, or uses them again."""
 
@@ -303,7 +312,7 @@ ConfigEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
 HostControl = DrainRequested | UndrainRequested | MaintenanceRequested | RemovalRequested
 AdminEvent = ConfigEvent | HostControl | UsageSeeded
 RunReport = RunExited | RunIdle | RunQuiet | MilestonesReached
-AgentReport = RunReport | HostChecked | RepairEnded | GpusBusy | ReclaimNoticed
+AgentReport = RunReport | HostChecked | RepairEnded | CheckEnded | GpusBusy | ReclaimNoticed
 HostEvent = HostJoined | HostSilent | AgentReport | CallEnded | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable
 UsageEvent = Heartbeat | UsageSampled | Pulse

@@ -117,6 +117,16 @@ class Cause(StrEnum):
     SHRINK = "shrink"  # Its pool gives it back.
     RECLAIM = "reclaim"  # Its provider takes it back, as a spot machine's may.
     SUSPECT = "suspect"  # It seems sick. It takes no new run, and keeps those that it has.
+    CHECK = "check"  # It is to run the site's idle checks.
+
+
+class Pairing(Frozen, frozen=True):
+    """A host's part in a pair check: its own rank, 0 or 1, and where to meet the other host."""
+
+    rank: int
+    peer: str
+    peer_address: str
+    port: int
 
 
 def find_host_name_fault(host: str) -> str | None:

@@ -12,7 +12,14 @@ from msgspec.structs import replace
 
 from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
-from tenure.schemas.assignment import AssignedRun, Assignment, HealthAssignment, LostRun, Order
+from tenure.schemas.assignment import (
+    AssignedCheck,
+    AssignedRun,
+    Assignment,
+    HealthAssignment,
+    LostRun,
+    Order,
+)
 from tenure.schemas.config.cluster import Config, Policy
 from tenure.schemas.quiet import Stall
 from tenure.schemas.units import SECOND, Millis
@@ -139,7 +146,13 @@ class Assignments:
                 self._set_care(host, repairing=None)
             case d.AvoidGpus():
                 self._set_care(host, avoided=decision.gpus)
+            case d.BeginCheck(_, number, check, command, pairing=pairing):
+                self._set_care(host, checking=AssignedCheck(number, check, command, pairing))
+            case d.EndCheck():
+                self._set_care(host, checking=None)
             case d.Drain() | d.Undrain() | d.PlanMaintenance() | d.NoteLaunches():
+                pass
+            case d.NoteFailures():
                 pass
             case _:
                 assert_never(decision)

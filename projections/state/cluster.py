@@ -130,7 +130,7 @@ class Cluster:
     def is_being_emptied(self, host: Host) -> bool:
         """Whether its runs are preempted as their protection ends."""
         causes = host.drains.keys() - {Cause.SUSPECT}
-        may_wait = self.config.health.wait_for_jobs and causes == {Cause.FAULT}
+        may_wait = self.config.health.wait_for_jobs and causes <= {Cause.FAULT, Cause.CHECK}
         return bool(causes) and not may_wait
 
     def empty_by(self, host: str, now: Millis) -> Millis | None:

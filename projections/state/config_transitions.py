@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tenure.projections.state.check_transitions import forget_removed_checks
 from tenure.projections.state.cluster import Cluster, start_waiting, stop_waiting
 from tenure.projections.state.jobs import Job
 from tenure.schemas import decisions as d
@@ -15,6 +16,7 @@ def change_config(cluster: Cluster, decision: d.AboutConfig) -> None:
         _move(cluster, decision.change)
     elif cluster.config_state.in_force() != cluster.config:
         put_in_force(cluster)
+        forget_removed_checks(cluster)
 
 
 def put_in_force(cluster: Cluster) -> None:

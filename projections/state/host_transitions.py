@@ -2,6 +2,7 @@
 
 from typing import assert_never
 
+from tenure.projections.state import check_transitions
 from tenure.projections.state.assignment import heartbeat_gap, with_lost_run
 from tenure.projections.state.cluster import Cluster, start_waiting, stop_waiting
 from tenure.projections.state.hosts import Host
@@ -24,6 +25,8 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
         host = cluster.hosts.get(decision.host.name) or _new_host(cluster, decision.host)
     else:
         host = cluster.hosts[decision.host]
+    if not isinstance(decision, d.AvoidGpus):
+        host.changed_at = cluster.time
     match decision:
         case d.AddHost():
             if host.spec.pool != decision.host.pool:
@@ -35,7 +38,7 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
         case d.Drain():
             _drain(cluster, host, decision)
         case d.Undrain():
-            _undrain(host, decision.cause)
+            _undrain(cluster, host, decision.cause)
         case d.PlanMaintenance():
             host.maintenance = decision
         case d.NoteHealth():
@@ -65,6 +68,12 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
             host.repair, host.broken, host.fault_drains = None, decision.why, ()
         case d.AvoidGpus():
             host.avoided, host.avoided_for = decision.gpus, decision.why
+        case d.BeginCheck():
+            host.check, host.checks_begun = decision, decision.number
+        case d.EndCheck():
+            check_transitions.end_check(cluster, host, decision)
+        case d.NoteFailures():
+            host.latest_runs, host.failing_jobs = {}, decision.why
         case _:
             assert_never(decision)
     index_host(cluster, host)
@@ -87,10 +96,10 @@ def _new_host(cluster: Cluster, spec: HostSpec) -> Host:
     taken = cluster.host_numbers
     number = (~taken & taken + 1).bit_length() - 1  # the lowest free one: a removal leaves a gap
     if (grown := cluster.fleet.grown_hosts.get(spec.name)) is None:
-        return Host(spec, number)
+        return Host(spec, number, checked_at=cluster.time)
     cluster.fleet.note_use(spec.name, cluster.time)
     tiers = [tier.name for tier in cluster.config.pool(grown.pool).tiers]
-    return Host(spec, number, tiers.index(grown.tier) + 1)
+    return Host(spec, number, tiers.index(grown.tier) + 1, checked_at=cluster.time)
 
 
 def _note_refused_accounts(cluster: Cluster, spec: HostSpec) -> None:
@@ -125,16 +134,20 @@ def _drain(cluster: Cluster, host: Host, drain: d.Drain) -> None:
         host.reclaimed_at = drain.until
     if drain.cause is Cause.SUSPECT:
         host.suspect_until = drain.until or 0
+    if drain.cause is Cause.CHECK:
+        check_transitions.begin_round(cluster, host, drain.why)
     if drain.cause is Cause.FAULT:
         long_ago = cluster.time - cluster.config.health.relapse_window
         host.fault_drains = (*(time for time in host.fault_drains if time > long_ago), cluster.time)
 
 
-def _undrain(host: Host, cause: Cause) -> None:
+def _undrain(cluster: Cluster, host: Host, cause: Cause) -> None:
     host.drains.pop(cause, None)
     if cause is Cause.MAINTENANCE:
         host.maintenance = None
     elif cause is Cause.RECLAIM:
         host.reclaimed_at = None
+    elif cause is Cause.CHECK:
+        host.checked_at = cluster.time
     elif cause is Cause.FAULT:
         host.broken, host.repairs_tried, host.failed_launches = None, 0, ()

@@ -4,11 +4,32 @@ import msgspec
 
 from tenure.schemas import causes as c
 from tenure.schemas.assignment import LostRun
-from tenure.schemas.decisions import LaunchEvidence, PlanMaintenance, Repair
+from tenure.schemas.decisions import (
+    BeginCheck,
+    CheckOutcome,
+    LaunchEvidence,
+    PlanMaintenance,
+    Repair,
+)
+from tenure.schemas.frozen import Frozen
 from tenure.schemas.hosts import Cause, Condition, HostSpec
 from tenure.schemas.units import Millis
 
 FAILED_LAUNCHES_OF_A_SICK_HOST = 3
+
+
+class CheckResult(Frozen, frozen=True):
+    """Where a host stands with one idle check. `failed_with` has its partner in each failed try."""
+
+    outcome: CheckOutcome
+    time: Millis
+    why: c.CheckCause
+    failed_with: tuple[str, ...] = ()
+
+
+class RunResult(Frozen, frozen=True):
+    time: Millis
+    failed: bool
 
 
 class Host(msgspec.Struct, gc=False):
@@ -42,13 +63,37 @@ class Host(msgspec.Struct, gc=False):
     repair: Repair | None = None
     broken: c.HostCause | None = None
 
+    checks_begun: int = 0  # idle checks ever ordered
+    check: BeginCheck | None = None
+    has_passed_its_part: bool = False  # of that check, and waits for its partner's result
+    check_results: dict[str, CheckResult] = {}  # by command
+    checked_at: Millis = 0  # when it joined, or its idle checks were last over
+    changed_at: Millis = 0  # A wait for other hosts' idle checks counts from here.
+
+    latest_runs: dict[str, RunResult] = {}  # by user, oldest first
+    failing_jobs: c.HostCause | None = None  # It became suspect, and no run has succeeded since.
+
     @property
     def ready(self) -> bool:
         return self.lost is None and not self.drains and not self.is_dead
 
     @property
     def fails_checks(self) -> bool:
-        return self.condition is not Condition.WELL and not self.is_ignored
+        is_unwell = self.condition is not Condition.WELL and not self.is_ignored
+        return is_unwell or self.failed_idle_check is not None
+
+    @property
+    def failed_idle_check(self) -> c.CheckFailed | None:
+        """The failure for which it was found at fault."""
+        for result in self.check_results.values():
+            if result.outcome is CheckOutcome.AT_FAULT:
+                return result.why.find(c.CheckFailed)
+        return None
+
+    @property
+    def awaits_comparison(self) -> bool:
+        """It has failed an idle check, and whose fault that was is not yet known."""
+        return any(result.failed_with for result in self.check_results.values())
 
     @property
     def is_dead(self) -> bool:
@@ -65,6 +110,8 @@ class Host(msgspec.Struct, gc=False):
     @property
     def fault(self) -> c.HostFault:
         """Why a sick host is sick."""
+        if failure := self.failed_idle_check:
+            return failure
         if self.fails_checks or self.last_failed_launch is None:
             return self.finding
         return c.CannotLaunch(self.last_failed_launch)
@@ -89,13 +136,22 @@ class Host(msgspec.Struct, gc=False):
         is_well = self.condition is Condition.WELL
         is_finding_told = c.FoundSick(self.finding) in self.drains.values()
         is_planned = Cause.MAINTENANCE not in self.drains
+        untold = (self.failed_idle_check, self.failing_jobs)
+        told = [why.fault if isinstance(why, c.FoundSick) else why for why in self.drains.values()]
+        results = self.check_results.values()
+        drains = dict(self.drains)
+        if self.failed_idle_check or self.repair or self.broken:
+            drains.pop(Cause.CHECK, None)  # Its other idle checks do not matter yet.
         parts = (
             self.broken,
             self.repair and self.repair.why,
             self.lost,
-            *self.drains.values(),
+            *drains.values(),
+            *(why for why in untold if why not in told),
+            *(result.why for result in results if result.outcome is CheckOutcome.FAILED),
+            self.check and self.check.why,
             None if is_well or is_finding_told else self.finding,
-            "its checks pass now" if self.broken and is_well else None,
+            "its checks pass now" if self.broken and is_well and not self.fails_checks else None,
             "that is ignored, as it is so on nearly all hosts" if self.is_ignored else None,
             "too many hosts are out to drain it" if self.is_sick and not self.drains else None,
             self.maintenance.why if self.maintenance and is_planned else None,

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from tenure.projections.state.assignment import order_of
+from tenure.projections.state.check_transitions import note_end_of_run
 from tenure.projections.state.cluster import (
     Cluster,
     clear_timer,
@@ -207,6 +208,7 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
     cluster.charge(job, -job.parts)
     job.blamed_for = job.blamed_for if job.running.blamed else ()
     _note_work(cluster, job, end)
+    note_end_of_run(cluster, job, end)
     if end.outcome not in (Outcome.LOST, Outcome.LAUNCH_FAILED):
         waited, ran = job.running.start - job.queued_since, job.running.worked(cluster.time)
         job.has_had_turn, job.earlier_wait = True, max(0, job.earlier_wait + waited - ran)

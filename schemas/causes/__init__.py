@@ -13,6 +13,7 @@ from tenure.schemas.causes.base import *
 from tenure.schemas.causes.config import *
 from tenure.schemas.causes.hangs import *
 from tenure.schemas.causes.hosts import *
+from tenure.schemas.causes.idle_checks import *
 from tenure.schemas.causes.jobs import *
 from tenure.schemas.causes.lost_work import *
 from tenure.schemas.causes.runs import *

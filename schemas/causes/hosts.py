@@ -1,6 +1,7 @@
 """Why a host joins, leaves, is drained or is repaired, and why a person is called about one."""
 
 from tenure.schemas.causes.base import DecisionCause, Requested, RequestKind, Text, with_detail
+from tenure.schemas.causes.idle_checks import CheckAlert, CheckDrainCause, CheckFailed
 from tenure.schemas.causes.runs import Exited
 from tenure.schemas.causes.tiers import ShrinkCause
 from tenure.schemas.hosts import Condition
@@ -100,7 +101,7 @@ class CannotLaunch(DecisionCause, frozen=True):
     last: LaunchFailed | Text
 
 
-HostFault = Checked | CannotLaunch | Text
+HostFault = Checked | CannotLaunch | CheckFailed | Text
 
 
 class FoundSick(DecisionCause, frozen=True):
@@ -151,7 +152,7 @@ _Membership = Joined | CameBackChanged | Silent | ReclaimNotice | Reclaimed | Lo
 _Upkeep = Requested | MaintenanceBegun | MaintenanceOver | BusyOutsideRuns
 _Health = Checked | LaunchFailed | LaunchWorked | LaunchesRetried | FoundSick | Recovered
 _Repairs = SuspicionConfirmed | NextRepair | RepairTimedOut | RepairsFailed | KeepsRelapsing
-HostCause = _Membership | _Upkeep | _Health | _Repairs | ShrinkCause | Text
+HostCause = _Membership | _Upkeep | _Health | _Repairs | CheckDrainCause | ShrinkCause | Text
 
 
 class OnHost(DecisionCause, frozen=True):
@@ -226,4 +227,4 @@ class NotGivenBack(DecisionCause, frozen=True):
         return with_detail(f"{self.host} could not be given back, and may still cost", self.fault)
 
 
-HostAlert = SickButInUse | ClosedToLaunches | ChecksIgnored | HostBroken | NotGivenBack
+HostAlert = SickButInUse | ClosedToLaunches | ChecksIgnored | HostBroken | NotGivenBack | CheckAlert

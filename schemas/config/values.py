@@ -25,6 +25,7 @@ DURATION_FIELDS = frozenset(
         *("interval", "check_timeout", "repair_timeout", "relapse_window", "idle_after"),
         *("period", "spending_period", "join_timeout", "retry_after", "script_timeout"),
         *("keep_output", "keep_files", "dump_time", "keep_images"),
+        *("idle_check_timeout", "idle_check_interval"),
     }
 )
 

@@ -5,7 +5,7 @@ from enum import StrEnum
 from tenure.schemas import causes as c
 from tenure.schemas.decisions.base import Explained
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.hosts import Cause, Condition, HostSpec
+from tenure.schemas.hosts import Cause, Condition, HostSpec, Pairing
 from tenure.schemas.units import Millis
 
 
@@ -107,6 +107,47 @@ class EndRepair(Explained, frozen=True):
     why: c.HostFault
 
 
+class BeginCheck(Explained, frozen=True):
+    """An empty host is to run an idle check, and to have answered by `until`.
+
+    `number` counts all that it was ever told to run. Each host of a pair gets one of these.
+    """
+
+    host: str
+    number: int
+    check: str
+    command: str
+    until: Millis
+    why: c.CheckBegun | c.Text
+    pairing: Pairing | None = None
+
+
+class CheckOutcome(StrEnum):
+    PASSED = "passed"
+    PART_PASSED = "part_passed"  # The other host of the pair has yet to answer.
+    FAILED = "failed"  # Other hosts have yet to show whose fault that is.
+    AT_FAULT = "at_fault"
+    IGNORED = "ignored"  # It fails on nearly all hosts.
+    SKIPPED = "skipped"  # The host had no partner for it.
+    VOID = "void"  # This try says nothing about the host.
+
+
+class EndCheck(Explained, frozen=True):
+    """What has come of a host's idle check. One that `failed` gets another of these later."""
+
+    host: str
+    check: str
+    outcome: CheckOutcome
+    why: c.CheckCause
+
+
+class NoteFailures(Explained, frozen=True):
+    """Different people's jobs keep failing on a host. The count of its failures starts again."""
+
+    host: str
+    why: c.JobsKeepFailing | c.Text
+
+
 class Condemn(Explained, frozen=True):
     """A host is broken: nothing more is tried until an operator gives it back."""
 
@@ -150,7 +191,9 @@ class ConfirmGone(Explained, frozen=True):
 
 
 AboutHealth = NoteHealth | NoteLaunches | Repair | EndRepair | Condemn | AvoidGpus | PlanMaintenance
-AboutHost = AddHost | LoseHost | RemoveHost | Drain | Undrain | LoseRun | ConfirmGone | AboutHealth
+AboutChecks = BeginCheck | EndCheck | NoteFailures
+_Membership = AddHost | LoseHost | RemoveHost | LoseRun | ConfirmGone
+AboutHost = _Membership | Drain | Undrain | AboutHealth | AboutChecks
 
 
 def host_of(decision: AboutHost) -> str:

@@ -36,6 +36,8 @@ class SetUp(Frozen, frozen=True):
     min_free_disk_mib: int
     people: tuple[Person, ...]
     users: tuple[str, ...]
+    idle_checks: tuple[str, ...] = ()
+    pair_checks: tuple[str, ...] = ()
 
 
 class Starved(Frozen, frozen=True):

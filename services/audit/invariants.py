@@ -24,8 +24,9 @@ from tenure.schemas.wording import plural
 _Unchecked = (
     (d.Refuse | d.NoteIdle | d.Demote | d.Blame | d.Condemn | d.AvoidGpus | d.PlanMaintenance)
     | (d.LoseRun | d.ConfirmGone | d.NoteLaunches | d.NoteQuiet | d.NoteMilestones)
-    | (d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage)
+    | (d.NoteFailures | d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage)
 )
+_LETS_A_HOST_WORK = (d.CheckOutcome.PASSED, d.CheckOutcome.IGNORED, d.CheckOutcome.SKIPPED)
 
 
 class BrokenRule(TenureError):
@@ -132,6 +133,8 @@ class Invariants:
     _lost: set[str] = field(default_factory=set)
     _drains: set[tuple[str, Cause]] = field(default_factory=set)
     _dead: set[str] = field(default_factory=set)
+    _checks: dict[str, d.BeginCheck] = field(default_factory=dict)  # under way, by host
+    _unproven: dict[str, set[str]] = field(default_factory=dict)  # idle checks owed, by host
     _changed: set[str] = field(default_factory=set)  # hosts that rejoined with other hardware
     _jobs: dict[int, _TrackedJob] = field(default_factory=dict)
     _bookings: Bookings = field(default_factory=Bookings)
@@ -182,7 +185,9 @@ class Invariants:
                 job.pools = terms.pools
                 self._check_allowed(decision.job, terms.pools, terms.min_runtime, terms.grace)
             case d.Configure():
-                self._config = decision.config
+                self._config, health = decision.config, decision.config.health
+                for commands in self._unproven.values():
+                    commands.intersection_update(health.idle_checks + health.pair_checks)
             case d.LetIn():
                 for job in filter(None, map(self._jobs.get, d.jobs_of(decision))):
                     job.waits_for_jobs = False
@@ -207,6 +212,8 @@ class Invariants:
             case d.DropImage():
                 self._waiting(decision).image = None
             case d.AddHost():
+                if decision.host.name not in self._hosts:
+                    self._require_checks(decision.host.name)
                 if self._hosts.get(decision.host.name, decision.host) != decision.host:
                     self._changed.add(decision.host.name)
                 self._hosts[decision.host.name] = decision.host
@@ -224,19 +231,43 @@ class Invariants:
             case d.NoteHealth() | d.EndRepair():
                 self._dead.discard(self._host(decision.host).name)
             case d.Repair():
-                self._check_out_of_use(decision.host)
+                self._check_out_of_use(decision.host, Cause.FAULT, "repaired")
+                self._require_checks(decision.host)
+            case d.BeginCheck():
+                self._check_out_of_use(decision.host, Cause.CHECK, "checked")
+                self._checks[decision.host] = decision
+            case d.EndCheck():
+                self._end_check(decision)
             case _:
                 if not isinstance(decision, _Unchecked):
                     assert_never(decision)
 
-    def _check_out_of_use(self, name: str) -> None:
-        if self._bookings.is_in_use(name) or (name, Cause.FAULT) not in self._drains:
-            raise self._broken(f"{name} is repaired while it is in use")
+    def _check_out_of_use(self, name: str, cause: Cause, what: str) -> None:
+        is_busy = self._bookings.is_in_use(name) or name in self._checks
+        if is_busy or (name, cause) not in self._drains:
+            raise self._broken(f"{name} is {what} while it is in use")
+
+    def _require_checks(self, name: str) -> None:
+        health = self._config.health
+        self._unproven[name] = {*health.idle_checks, *health.pair_checks}
+
+    def _end_check(self, end: d.EndCheck) -> None:
+        name, outcome = self._host(end.host).name, end.outcome
+        if outcome in (d.CheckOutcome.PASSED, d.CheckOutcome.FAILED) and name not in self._checks:
+            raise self._broken(f"{name} has {outcome} {end.check}, which it was not running")
+        if outcome is not d.CheckOutcome.PART_PASSED:
+            self._checks.pop(name, None)
+        for check in self._config.health.all_idle_checks:
+            if check.name == end.check and outcome in _LETS_A_HOST_WORK:
+                self._unproven[name].discard(check.command)
+            elif check.name == end.check and outcome is not d.CheckOutcome.VOID:
+                self._unproven[name].add(check.command)
 
     def _remove(self, name: str) -> None:
         if self._bookings.is_in_use(self._host(name).name):
             raise self._broken(f"{name} is removed while it is in use")
-        del self._hosts[name]
+        del self._hosts[name], self._unproven[name]
+        self._checks.pop(name, None)
         self._drains -= {(name, cause) for cause in Cause}
         self._lost.discard(name)
         self._dead.discard(name)
@@ -320,6 +351,8 @@ class Invariants:
         if is_drained or name in self._lost or name in self._dead:
             state = "lost" if name in self._lost else "draining" if is_drained else "dead"
             raise self._broken(f"job {job} is placed on {name}, which is {state}")
+        if name in self._checks or self._unproven[name]:
+            raise self._broken(f"job {job} is placed on {name}, which owes an idle check")
         if fault := self._bookings.find_missing(job, member, host):
             raise self._broken(fault)
         if fault := self._bookings.book(job, member, host):

@@ -25,7 +25,9 @@ from tenure.streams.log import Log, Message, Record, Writer
 BACKLOG_SECONDS = 0.5
 
 # These are always logged. Other decisions are logged only at the debug level.
-_NOTABLE = frozenset({d.LoseHost, d.Drain, d.Undrain, d.EndRepair, d.Condemn})
+_NOTABLE = frozenset(
+    {d.LoseHost, d.Drain, d.Undrain, d.EndRepair, d.EndCheck, d.NoteFailures, d.Condemn}
+)
 
 logger = logging.getLogger(__name__)
 

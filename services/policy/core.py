@@ -15,7 +15,7 @@ from tenure.schemas.units import Millis
 from tenure.services.policy.autoscaling import orders, resizing
 from tenure.services.policy.handlers import budget_changes
 from tenure.services.policy.handlers.dispatch import handle, refuse_for_fault
-from tenure.services.policy.hosts import drains, remediation
+from tenure.services.policy.hosts import drains, idle_checks, periodic_checks, remediation
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption import reservations
@@ -79,6 +79,7 @@ def decide(
 def cycle(plan: Plan) -> None:
     timers.fire_timers(plan)
     budget_changes.apply_planned_changes(plan)
+    periodic_checks.take_out_due_hosts(plan)
     if plan.cluster.unhealthy_or_draining:
         maintain_hosts(plan)
     idleness.demote_idle_runs(plan)
@@ -100,6 +101,7 @@ def maintain_hosts(plan: Plan) -> None:
     drains.keep_maintenance_windows(plan)
     remediation.remediate_sick_hosts(plan)
     orders.lose_reclaimed_hosts(plan)
+    idle_checks.advance_idle_checks(plan)
     drains.empty_draining_hosts(plan)
 
 

@@ -14,6 +14,8 @@ from tenure.schemas.hosts import Cause
 from tenure.schemas.units import SECOND, Millis
 from tenure.services.policy.preemption.reservations import drain_host
 
+HOSTS_PER_DRAIN = 5  # By default, faults may keep one host in this many out of service,
+LEAST_MAX_DRAINS = 2  # or this many hosts, whichever is more.
 NEARLY_ALL = 3 / 4
 LEAST_HOSTS_TO_COMPARE = 2
 REPORT_ALLOWANCE = 2 * SECOND
@@ -24,6 +26,22 @@ def suspect(cluster: Cluster, host: Host, until: Millis) -> Iterator[d.Decision]
     if not host.drains.keys() & {Cause.SUSPECT, Cause.FAULT}:
         why = c.FoundSick(host.fault)
         yield from drain_host(cluster, host.spec.name, Cause.SUSPECT, why, until)
+
+
+def require_idle_checks(cluster: Cluster, host: str, why: c.HostCause) -> Iterator[d.Decision]:
+    """Closes a host until it has run all the site's idle checks afresh, if there are any."""
+    if cluster.config.health.all_idle_checks:
+        yield from drain_host(cluster, host, Cause.CHECK, why)
+
+
+def max_drains(cluster: Cluster) -> int:
+    most = cluster.config.health.max_drains
+    return max(LEAST_MAX_DRAINS, len(cluster.hosts) // HOSTS_PER_DRAIN) if most is None else most
+
+
+def hosts_drained_for(cluster: Cluster, *causes: Cause) -> int:
+    hosts = map(cluster.hosts.__getitem__, cluster.unhealthy_or_draining)
+    return sum(not host.drains.keys().isdisjoint(causes) for host in hosts)
 
 
 def wrong_checks(cluster: Cluster) -> set[int]:

@@ -6,6 +6,7 @@
     runner.py                  runs every check at its own pace
     monitor.py                 turns that into reports, and pauses the checks for a repair
     repair.py                  runs a repair's command, at most once
+    idle_check.py              runs an idle check, when the scheduler orders one
 
 commands.py starts and kills the commands of checks and repairs.
 """

@@ -11,7 +11,7 @@ import shutil
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -92,8 +92,17 @@ class CommandResult(NamedTuple):
 class CheckCommand:
     """Runs a shell command within a time limit, and keeps the last line of its output."""
 
-    def __init__(self, host: str, command: str) -> None:
+    def __init__(
+        self,
+        host: str,
+        command: str,
+        variables: Mapping[str, str] | None = None,
+        on_start: Callable[[int], Awaitable[None]] | None = None,
+    ) -> None:
+        """`on_start` is given the pid of each process that it starts."""
         self._host = host
+        self._variables = variables
+        self._on_start = on_start
         self._command = command
         self._child: commands.Child | None = None
 
@@ -116,11 +125,17 @@ class CheckCommand:
         # A process that is stuck in a driver outlives SIGKILL, and copies of it must not pile up.
         await until(lambda: self._child is None or self._child.poll() is not None)
         self._child = child = await commands.start(
-            self._command, host=self._host, stdin=subprocess.DEVNULL, output=subprocess.PIPE
+            self._command,
+            host=self._host,
+            stdin=subprocess.DEVNULL,
+            output=subprocess.PIPE,
+            variables=self._variables,
         )
         assert child.stdout is not None
         try:
             with _reading_tail(child.stdout, tail):
+                if self._on_start:
+                    await self._on_start(child.pid)
                 await until(lambda: child.poll() is not None)
         except asyncio.CancelledError:
             commands.kill(child.pid)

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import subprocess
+from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 
 from tenure.schemas.http.credentials import without_credentials
@@ -14,7 +15,9 @@ Child = subprocess.Popen[bytes]
 _THREAD = ThreadPoolExecutor(1, "tenure-shell")
 
 
-async def start(*script: str, host: str, stdin: int, output: int) -> Child:
+async def start(
+    *script: str, host: str, stdin: int, output: int, variables: Mapping[str, str] | None = None
+) -> Child:
     """`script` is a line for the shell, followed by its arguments from $0 on."""
     starting: Future[Child] = _THREAD.submit(
         subprocess.Popen,
@@ -22,7 +25,7 @@ async def start(*script: str, host: str, stdin: int, output: int) -> Child:
         stdin=stdin,
         stdout=output,
         stderr=subprocess.STDOUT,
-        env=without_credentials(os.environ) | {"TENURE_HOST": host},
+        env=without_credentials(os.environ) | {"TENURE_HOST": host, **(variables or {})},
         start_new_session=True,
     )
     try:

@@ -20,6 +20,7 @@ from tenure.schemas.units import format_duration, seconds
 from tenure.services.agent.blocking_call import wait_for_event
 from tenure.services.agent.health.checks import DiskCheck, FabricCheck
 from tenure.services.agent.health.gpu_check import GpuCheck
+from tenure.services.agent.health.idle_check import IdleChecker
 from tenure.services.agent.health.repair import Repairer, RepairOrder
 from tenure.services.agent.health.results import CheckResult, worst
 from tenure.services.agent.health.runner import FIRST_REQUEST, CheckRunner, HealthCheck
@@ -61,6 +62,7 @@ class HealthMonitor:
             self._gpu_check = gpus
         self._checks = CheckRunner(host, built_in, on_change)
         self._repairer = Repairer(host, folder, context.io, context.is_real)
+        self._idle_checker = IdleChecker(folder, context.io, on_change)
         self._health: Health | None = None
         self._repair_due: RepairOrder | None = None
         self._goal_changed = asyncio.Event()
@@ -74,6 +76,7 @@ class HealthMonitor:
         During a repair no check may run, so the scheduler's own view is returned.
         """
         care, health = assignment.care, assignment.health
+        self._idle_checker.follow(assignment, self._is_empty())
         if care.repairing:
             return CheckStatus(care.condition, site_checks=care.site_checks)
         self._set_goal(health, None)
@@ -102,12 +105,12 @@ class HealthMonitor:
         if care.repairing:
             order = RepairOrder(assignment.cluster, care.repairs, care.repairing)
             ended = self._last_repair.get(order)
-            may_start = ended is None and not any(run.is_alive for run in self._runs.values())
+            may_start = ended is None and self._is_empty()
             self._set_goal(assignment.health, order if may_start else None)
             return [ended] if ended else []
         report = self._report(assignment)
         is_known = (report.condition, report.site_checks) == (care.condition, care.site_checks)
-        return [] if is_known else [report]
+        return [*([] if is_known else [report]), *self._idle_checker.pending_reports()]
 
     def with_recovered_gpus(self, spec: HostSpec, assignment: Assignment) -> HostSpec:
         """Offers GPUs that have come back. A changed host loses its runs, so it must have none."""
@@ -117,6 +120,14 @@ class HealthMonitor:
         return spec
 
     async def run(self) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._idle_checker.run())
+            await self._check_or_repair()
+
+    def _is_empty(self) -> bool:
+        return not any(run.is_alive for run in self._runs.values())
+
+    async def _check_or_repair(self) -> None:
         await self._context.io.run(self._repairer.reserve_space)
         await self._goal_changed.wait()
         while self._health is not None:

@@ -162,7 +162,7 @@ class Sampler:
         # A lost host gets no call of `pending_reports`, so meters may outlive their killed runs.
         live = (sample for id, sample in samples.items() if id in self._runs)
         self._sender.add([*self._final_samples, *live])
-        if gpus:
+        if gpus and not self._assignment.care.checking:  # An idle check may load every GPU.
             self._busy.observe(gpus, self._held)
         self._final_samples, self._held = [], set()
         self._note_held_gpus()

@@ -7,6 +7,7 @@ from typing import Any
 from litestar import get
 from litestar.params import FromQuery
 
+from tenure.schemas.config.health import COMMAND_LISTS
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.http.protocol import DecisionPage, JournalPage, JournalRecord
@@ -70,12 +71,12 @@ def _parse_cursor(cursor: str) -> tuple[int, int]:
 
 def _redact_commands(token: TokenView, decision: dict[str, Any]) -> None:
     """Redact the site's commands in a decision's JSON, in place."""
-    if decision["type"] == "repair":
+    if decision["type"] in ("repair", "begin_check"):
         decision["command"] = redacted_command(token, decision["command"])
     elif decision["type"] == "configure":
         for config in filter(None, (decision["config"], decision["file"])):
             health, jobs = config["health"], config["jobs"]
-            for key in ("checks", "repairs"):
+            for key in COMMAND_LISTS:
                 health[key] = [redacted_command(token, each) for each in health[key]]
             for key in ("before", "after"):
                 jobs[key] = redacted_command(token, jobs[key])

@@ -56,6 +56,9 @@ async def set_up(request: ApiRequest) -> SetUp:
     cluster = request.backend.cluster
     health, users = cluster.config.health, {job.request.user for job in cluster.jobs.values()}
     people = tuple(cluster.config_state.people.values())
-    checks = tuple(redacted_command(request.user, each) for each in health.checks)
-    repairs = tuple(redacted_command(request.user, each) for each in health.repairs)
-    return SetUp(checks, repairs, health.min_free_disk_mib, people, tuple(sorted(users)))
+    checks, repairs, idle, pair = (
+        tuple(redacted_command(request.user, each) for each in commands)
+        for commands in (health.checks, health.repairs, health.idle_checks, health.pair_checks)
+    )
+    min_free = health.min_free_disk_mib
+    return SetUp(checks, repairs, min_free, people, tuple(sorted(users)), idle, pair)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from tenure.projections.state.jobs import Job, Shape
 from tenure.projections.state.slots import Slots
-from tenure.schemas.hosts import HostSpec
+from tenure.schemas.hosts import Cause, HostSpec
 from tenure.schemas.needs import label_value
 from tenure.schemas.units import WHOLE, Millis
 from tenure.services.policy.placement.layouts import Layout, layouts_of
@@ -20,7 +20,7 @@ from tenure.services.policy.pool_snapshot import PoolSnapshot
 class Vacancy:
     name: str
     spec: HostSpec
-    tier: str = ""  # if it is yet to join
+    tier: str = ""  # if it is yet to join, or to pass its idle checks
     slots: Slots | None = None  # if it has joined
     filled: float = 0.0  # from 0 to 1
 
@@ -49,7 +49,9 @@ class Vacancies:
         empty.sort(key=lambda slots: (slots.tier, slots.number))
         self.hosts = [Vacancy(slots.host, slots.spec, slots=slots) for slots in empty]
         for grown in snapshot.cluster.fleet.grown_hosts_of(snapshot.pool.name):
-            if grown.name not in snapshot.cluster.hosts:
+            host = snapshot.cluster.hosts.get(grown.name)
+            is_only_checked = host and not host.lost and host.drains.keys() == {Cause.CHECK}
+            if host is None or (is_only_checked and not snapshot.cluster.running_on(grown.name)):
                 self.expect(grown.name, grown.tier)
 
     def expect(self, name: str, tier_name: str) -> None:

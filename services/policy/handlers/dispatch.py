@@ -13,13 +13,13 @@ from tenure.schemas.units import Millis
 from tenure.services.policy import notifications
 from tenure.services.policy.autoscaling import orders
 from tenure.services.policy.handlers import admission, budget_changes, configuration, job_controls
-from tenure.services.policy.hosts import drains, membership, remediation
+from tenure.services.policy.hosts import check_results, drains, membership, remediation
 from tenure.services.policy.runs import hangs, idleness, milestones, run_exit
 
 # Text in these events is copied into causes, which any number of decisions may repeat.
 _FROM_PEOPLE = e.JobControl | e.WaitChangeRequested | e.AdminEvent
 _ABOUT_KNOWN_HOSTS = e.HostControl | (
-    e.HostSilent | e.HostChecked | e.RepairEnded | e.GpusBusy | e.ReclaimNoticed
+    e.HostSilent | e.HostChecked | e.RepairEnded | e.CheckEnded | e.GpusBusy | e.ReclaimNoticed
 )
 
 
@@ -75,6 +75,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.GpusBusy: membership.avoid_gpus,
     e.HostChecked: remediation.checked,
     e.RepairEnded: remediation.repair_ended,
+    e.CheckEnded: check_results.check_ended,
     e.RunIdle: idleness.run_idle,
     e.RunQuiet: hangs.run_quiet,
     e.MilestonesReached: milestones.reached,

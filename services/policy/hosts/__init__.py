@@ -1,1 +1,1 @@
-"""Hosts: how they join and leave, how they are drained, and how sick ones are repaired."""
+"""Hosts: how they join and leave, and how they are drained, checked and repaired."""

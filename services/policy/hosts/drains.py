@@ -11,6 +11,7 @@ from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import LONGEST_DURATION, Millis
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.preemption.reservations import drain_host, end_reservations, preempt
+from tenure.services.policy.suspects import require_idle_checks
 
 
 def drain(cluster: Cluster, now: Millis, event: DrainRequested) -> Iterator[d.Decision]:
@@ -22,12 +23,18 @@ def drain(cluster: Cluster, now: Millis, event: DrainRequested) -> Iterator[d.De
 
 
 def undrain(cluster: Cluster, now: Millis, event: UndrainRequested) -> Iterator[d.Decision]:
-    """Ends the drains that people ordered, and gives a broken host another chance."""
+    """Ends the drains that people ordered, and gives a broken or failed host another chance."""
     name, host = event.host, cluster.hosts[event.host]
     why = c.Requested(c.RequestKind.UNDRAINED, event.by)
     endable = (Cause.OPERATOR, Cause.MAINTENANCE, *([Cause.FAULT] if host.broken else []))
-    if causes := [cause for cause in host.drains if cause in endable]:
+    causes = [cause for cause in host.drains if cause in endable]
+    is_retried = host.broken or (host.failed_idle_check and Cause.FAULT not in host.drains)
+    if causes or is_retried:
         yield from (d.Undrain(name, why, cause) for cause in causes)
+        if is_retried:
+            yield from require_idle_checks(cluster, name, c.ChecksDue(c.Occasion.UNDRAIN))
+        if is_retried and Cause.SUSPECT in host.drains and not host.is_sick:
+            yield d.Undrain(name, why, Cause.SUSPECT)
     elif host.maintenance:
         why = c.Requested(c.RequestKind.MAINTENANCE_CALLED_OFF, event.by)
         yield d.Undrain(name, why, Cause.MAINTENANCE)
@@ -38,7 +45,8 @@ def undrain(cluster: Cluster, now: Millis, event: UndrainRequested) -> Iterator[
     elif leaving := host.drains.get(Cause.SHRINK) or host.drains.get(Cause.RECLAIM):
         yield d.Refuse(d.Refusal.CONFLICT, f"{name} is leaving: it was {leaving}")
     elif not host.ready and not host.lost:
-        reason = f"{name} is {host.fault}. It returns by itself once its checks pass."
+        state = host.fault if host.is_sick else host.drains.get(Cause.CHECK, host.fault)
+        reason = f"{name} is {state}. It returns by itself once its checks pass."
         yield d.Refuse(d.Refusal.CONFLICT, reason)
     else:
         yield d.Refuse(d.Refusal.REPEATED, f"{name} is not drained")

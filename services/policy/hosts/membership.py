@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
+from tenure.projections.state.hosts import Host
 from tenure.projections.state.pool import Unit
 from tenure.projections.state.slots import mask_of
 from tenure.schemas import causes as c
@@ -16,6 +17,7 @@ from tenure.schemas.wording import plural
 from tenure.services.policy.hosts.remediation import note_health_at_joining
 from tenure.services.policy.preemption.reservations import end_reservations
 from tenure.services.policy.runs.run_exit import lose_runs
+from tenure.services.policy.suspects import require_idle_checks
 
 
 def join(cluster: Cluster, now: Millis, event: HostJoined) -> Iterator[d.Decision]:
@@ -26,13 +28,17 @@ def join(cluster: Cluster, now: Millis, event: HostJoined) -> Iterator[d.Decisio
     if known and known.spec == spec and known.lost is None:
         yield d.Refuse(d.Refusal.REPEATED, f"{spec.name} has joined already")
         return
-    if known and _identity(known.spec) != _identity(spec):
+    is_changed = known is not None and _identity(known.spec) != _identity(spec)
+    needs_checks = known is None or ((is_changed or known.lost) and not _is_being_judged(known))
+    if is_changed:
         yield from _vacate(cluster, now, c.OnHost(spec.name, c.CameBackChanged()))
     if known and _resources(known.spec) != _resources(spec) and cluster.running_on(spec.name):
         # Its gangs hold slots by the old description until they have stopped on their other hosts.
         yield d.LoseHost(spec.name, c.CameBackChanged())
         return
     yield d.AddHost(spec, c.Joined(spec.gpus, spec.cpus, is_back=known is not None))
+    if needs_checks:
+        yield from require_idle_checks(cluster, spec.name, c.ChecksDue(c.Occasion.JOINING))
     yield from note_health_at_joining(cluster, now, event)
 
 
@@ -77,6 +83,11 @@ def avoid_gpus(cluster: Cluster, now: Millis, event: GpusBusy) -> Iterator[d.Dec
 def _vacate(cluster: Cluster, now: Millis, why: c.OnHost) -> Iterator[d.Decision]:
     yield from end_reservations(cluster.reserved_on(why.host), why)
     yield from lose_runs(cluster, now, why)
+
+
+def _is_being_judged(host: Host) -> bool:
+    """A check may have crashed it, so coming back must not erase what it has failed."""
+    return bool(host.awaits_comparison or host.failed_idle_check or host.repair or host.broken)
 
 
 def _identity(spec: HostSpec) -> HostSpec:

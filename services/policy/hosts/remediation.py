@@ -24,11 +24,17 @@ from tenure.services.policy.notifications import notify_operators
 from tenure.services.policy.plan import Plan
 from tenure.services.policy.preemption.reservations import drain_host, end_reservations
 from tenure.services.policy.runs.run_exit import lose_runs
-from tenure.services.policy.suspects import suspect, time_to_compare, wrong_checks
+from tenure.services.policy.suspects import (
+    hosts_drained_for,
+    max_drains,
+    require_idle_checks,
+    suspect,
+    time_to_compare,
+    wrong_checks,
+)
 
-HOSTS_PER_DRAIN = 5  # By default, faults may keep one host in this many out of service,
-LEAST_MAX_DRAINS = 2  # or this many hosts, whichever is more.
 EARLY_IN_A_RUN = HOUR  # or within its minimum runtime
+_IN_SERVICE = {Cause.SUSPECT, Cause.CHECK}  # These causes close a host only until more is known.
 
 
 def checked(cluster: Cluster, now: Millis, event: HostChecked) -> Iterator[d.Decision]:
@@ -45,7 +51,7 @@ def checked(cluster: Cluster, now: Millis, event: HostChecked) -> Iterator[d.Dec
         yield from _drain_if_allowed(cluster, now, host)
         if _is_sick_in_use(host) and not were_operators_told:
             out = _hosts_out(cluster, host)
-            why = c.SickButInUse(name, host.finding, out, _max_drains(cluster))
+            why = c.SickButInUse(name, host.finding, out, max_drains(cluster))
             yield from notify_operators(cluster, why, host=name)
 
 
@@ -66,6 +72,17 @@ def repair_ended(cluster: Cluster, now: Millis, event: RepairEnded) -> Iterator[
         yield d.Refuse(d.Refusal.REPEATED, reason)
     else:
         yield d.EndRepair(event.host, event.condition, _finding(event))
+        yield from require_idle_checks(cluster, event.host, c.ChecksDue(c.Occasion.REPAIR))
+
+
+def drain_for_idle_check(cluster: Cluster, now: Millis, host: Host) -> Iterator[d.Decision]:
+    """For a host that was just found at fault. Past `max_drains` it is closed, but not repaired."""
+    yield from _drain_if_allowed(cluster, now, host)
+    if Cause.FAULT not in host.drains:
+        name, out = host.spec.name, _hosts_out(cluster, host)
+        yield from suspect(cluster, host, now)
+        why = c.SickButInUse(name, host.fault, out, max_drains(cluster))
+        yield from notify_operators(cluster, why, host=name)
 
 
 def remediate_sick_hosts(plan: Plan) -> None:
@@ -119,7 +136,7 @@ def _is_wrong(note: d.NoteHealth, wrong: set[int]) -> bool:
 
 
 def _suspect_if_allowed(cluster: Cluster, host: Host, until: Millis) -> Iterator[d.Decision]:
-    if host.drains or _hosts_out(cluster, host) < _max_drains(cluster):
+    if host.drains or _hosts_out(cluster, host) < max_drains(cluster):
         yield from suspect(cluster, host, until)
 
 
@@ -147,15 +164,15 @@ def _drain_if_allowed(cluster: Cluster, now: Millis, host: Host) -> Iterator[d.D
     if host.is_dead:
         why = c.OnHost(name, c.FoundSick(host.finding))
         yield from end_reservations(cluster.reserved_on(name), why)
-        if is_due and host.drains.keys() - {Cause.SUSPECT}:  # One that is not drained keeps them.
+        if is_due and host.drains.keys() - _IN_SERVICE:  # One that is not drained keeps them.
             yield from lose_runs(cluster, now, why)
 
 
 def _may_drain(cluster: Cluster, host: Host) -> bool:
     """A host that only fails launches is drained only if there is a repair to try."""
     is_worth_it = host.fails_checks or (host.cannot_launch and bool(cluster.config.health.repairs))
-    is_in_service = host.drains.keys() <= {Cause.SUSPECT}
-    return is_worth_it and is_in_service and _hosts_out(cluster, host) < _max_drains(cluster)
+    is_in_service = host.drains.keys() <= _IN_SERVICE
+    return is_worth_it and is_in_service and _hosts_out(cluster, host) < max_drains(cluster)
 
 
 def _advance_repair(plan: Plan, host: Host) -> Iterator[d.Decision]:
@@ -169,8 +186,9 @@ def _advance_repair(plan: Plan, host: Host) -> Iterator[d.Decision]:
         if is_empty:
             yield from _condemn(cluster, host, c.KeepsRelapsing(times, health.relapse_window))
     elif not host.is_sick:
-        yield d.Undrain(name, c.Recovered(host.is_ignored), Cause.FAULT)
-    elif is_empty and not host.is_held_by_operator:
+        if Cause.CHECK not in host.drains:  # Its idle checks decide too whether a repair helped.
+            yield d.Undrain(name, c.Recovered(host.is_ignored), Cause.FAULT)
+    elif is_empty and not (host.is_held_by_operator or host.check):
         if host.repairs_tried < len(health.repairs):
             yield _next_repair(plan, host)
         else:
@@ -218,13 +236,8 @@ def _is_sick_in_use(host: Host) -> bool:
     return host.is_sick and not host.drains
 
 
-def _max_drains(cluster: Cluster) -> int:
-    most = cluster.config.health.max_drains
-    return max(LEAST_MAX_DRAINS, len(cluster.hosts) // HOSTS_PER_DRAIN) if most is None else most
-
-
 def _hosts_out(cluster: Cluster, host: Host) -> int:
     """Those that faults keep out of service. Suspects count, unless `host` is one of them."""
-    causes = {Cause.FAULT} if Cause.SUSPECT in host.drains else {Cause.FAULT, Cause.SUSPECT}
-    hosts = map(cluster.hosts.__getitem__, cluster.unhealthy_or_draining)
-    return sum(not causes.isdisjoint(other.drains) for other in hosts)
+    if Cause.SUSPECT in host.drains:
+        return hosts_drained_for(cluster, Cause.FAULT)
+    return hosts_drained_for(cluster, Cause.FAULT, Cause.SUSPECT)

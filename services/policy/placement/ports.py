@@ -20,7 +20,7 @@ def rendezvous_for(
     def address(host: str) -> str:
         return cluster.hosts[host].spec.address or host
 
-    ports, roles, endpoints = _free_ports(cluster, now), [], []
+    ports, roles, endpoints = free_ports(cluster, now), [], []
     first_port = next(ports)
     for role in request.roles:
         hosts, port = hosts_of_role(members, role.name), first_port if role.leader else next(ports)
@@ -31,7 +31,7 @@ def rendezvous_for(
     return Rendezvous(address(members[0].host), first_port, tuple(roles), tuple(endpoints))
 
 
-def _free_ports(cluster: Cluster, now: Millis) -> Iterator[int]:
+def free_ports(cluster: Cluster, now: Millis) -> Iterator[int]:
     """Each is the least used of a few. The time chooses which, since the core has no randomness."""
     ports = range(cluster.config.jobs.first_port, cluster.config.jobs.last_port + 1)
     start = now + cluster.decisions_at_time if now == cluster.time else now

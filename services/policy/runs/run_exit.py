@@ -17,6 +17,7 @@ from tenure.schemas.events import RunExited
 from tenure.schemas.jobs import Ending, JobState, Outcome, SuspendedImage, hosts_of_role
 from tenure.schemas.migration import was_out_of_memory
 from tenure.schemas.units import MINUTE, SECOND, Millis
+from tenure.services.policy.hosts.failing_jobs import weigh_failures
 from tenure.services.policy.notifications import notify_operators
 from tenure.services.policy.runs import launch_failures, lost_work
 from tenure.services.policy.suspects import suspect, time_to_compare
@@ -133,6 +134,8 @@ def _run_gone(
     end = lost_work.with_work_accounted(cluster, now, job, end, exits, image)
     hold = lost_work.hold_if_hopeless(cluster, job, end, exits)
     yield end
+    if end.is_failure:
+        yield from weigh_failures(cluster, now, cluster.hosts[end.host])
     endings = {each.ending for each in leaves}
     following = _after_run(cluster, job, now, end, endings)
     if isinstance(following, d.Finish) and end.outcome is Outcome.LAUNCH_FAILED and job.image:

@@ -29,6 +29,8 @@ def simulated_health(cluster_file: ClusterFile) -> Health:
         max_drains=NO_LIMIT if given.max_drains is None else given.max_drains,
         max_relapses=NO_LIMIT,
         webhook=None,
+        idle_checks=(),
+        pair_checks=(),
     )
 
 

@@ -1,7 +1,7 @@
 """What a host's assignment must be, read off the cluster's state and not folded from decisions."""
 
 from tenure.projections.state.assignment import heartbeat_gap
-from tenure.schemas.assignment import AssignedRun, Assignment, HealthAssignment
+from tenure.schemas.assignment import AssignedCheck, AssignedRun, Assignment, HealthAssignment
 from tenure.schemas.quiet import Quiet, Stall
 
 
@@ -28,7 +28,11 @@ def expected_assignment(cluster, host):
 
 def _care(host):
     repairing = host.repair.command if host.repair else None
-    return HealthAssignment(host.condition, host.repairs, repairing, host.avoided, host.site_checks)
+    check = None if host.has_passed_its_part else host.check
+    checking = check and AssignedCheck(check.number, check.check, check.command, check.pairing)
+    return HealthAssignment(
+        host.condition, host.repairs, repairing, host.avoided, host.site_checks, checking
+    )
 
 
 def _run_on(host, job):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from tenure.schemas.assignment import HealthAssignment
 from tenure.schemas.config.health import Health
-from tenure.schemas.events import HostChecked, RepairEnded, RunExited
+from tenure.schemas.events import CheckEnded, HostChecked, RepairEnded, RunExited
 from tenure.schemas.hosts import Condition
 from tenure.services.agent.discovery.machine import LocalMachine, find_accelerators
 from tests.support.agent.rig import HOST, AgentRig
@@ -31,6 +31,9 @@ class HealthRig(AgentRig):
     def order_repair(self, command):
         care = self.assignment.care
         self.change(care=replace(care, repairs=care.repairs + 1, repairing=command))
+
+    def order_check(self, check):
+        self.change(care=replace(self.assignment.care, checking=check))
 
     async def next_report(self):
         await until(lambda: self.health_reports or self.task.done(), "a report on health")
@@ -59,6 +62,9 @@ class HealthRig(AgentRig):
             await super().report(report)
         elif isinstance(report, HostChecked | RepairEnded):
             self._accept(report)
+        elif isinstance(report, CheckEnded):
+            self.health_reports.append(report)
+            self.order_check(None)
 
     def _accept(self, report):
         self.health_reports.append(report)

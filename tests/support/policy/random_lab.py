@@ -11,6 +11,7 @@ from tenure.schemas.config.cluster import Budget, Config, Policy
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.hosts import Condition, HostSpec
 from tenure.schemas.jobs import Ending, JobRequest
+from tenure.schemas.needs import Needs
 from tenure.schemas.quiet import Quiet, Stall
 from tenure.schemas.steps import Intake, Step
 from tenure.schemas.units import DAY, HOUR, MINUTE, SECOND
@@ -22,6 +23,8 @@ BUDGETS = ("a", "a/x", "a/y", "b", "c")
 GAPS = (0, 1, SECOND, 20 * SECOND, MINUTE, 5 * MINUTE, 20 * MINUTE, HOUR)
 MIN_RUNTIMES = (0, 0, SECOND, 10 * MINUTE, HOUR, HOUR, 8 * HOUR, None)
 FAILING_SITE_CHECKS = ((), (), (1,), (1, 2))
+IDLE_CHECKS = ((), ("burn",), ("burn",), ("memory", "burn"))
+PAIR_CHECKS = ((), ("ring",), ("ring",))
 # Host sizes, and the widths that jobs ask for. The last lab is large enough for the debug lane.
 LAYOUTS = (
     ((8,), (0, 1, 1, 2, 4, 8, 12)),
@@ -37,6 +40,9 @@ class RandomLab:
     def __init__(self, seed, faults=True, layout=None):
         self.random = random.Random(seed)
         self.faults = faults
+        # Idle checks draw from their own generator, so they change nothing in a lab that has none.
+        self.check_random = random.Random(seed)
+        self.has_idle_checks = seed % 3 == 2
         self.cluster = Cluster()
         self.sizes, self.widths = layout or LAYOUTS[seed % len(LAYOUTS)]
         self.now, self.wake_at = 1_800_000_000 * SECOND, None
@@ -64,7 +70,12 @@ class RandomLab:
     def step(self, make_events):
         if not self.pending:
             self._advance()
-            self.pending = self._exits_after_notice() + make_events()
+            self.pending = (
+                self._exits_after_notice()
+                + self._end_idle_checks()
+                + self._fail_victims()
+                + make_events()
+            )
         verdict = decide(self.cluster, self.now, self.pending)
         intakes = tuple(map(self._intake, self.pending[: len(verdict.answers)], verdict.answers))
         self.pending, self.wake_at = self.pending[len(intakes) :], verdict.wake_at
@@ -105,6 +116,20 @@ class RandomLab:
         ]
         return [exit for job in gone for exit in self._exits(job, Ending.STOPPED, 143)]
 
+    def _end_idle_checks(self):
+        """With faults, the first host mostly fails them, any may, and some results are late."""
+        events, chance = [], self.check_random.random
+        for name, host in self.cluster.hosts.items():
+            if (check := host.check) and not (self.faults and chance() < 0.3):
+                is_bad = "h-1" in (name, check.pairing and check.pairing.peer)
+                fails = self.faults and chance() < (0.5 if is_bad else 0.1)
+                events.append(e.CheckEnded(name, check.number, not fails))
+        return events
+
+    def _fail_victims(self):
+        victims = [job for job in self._running() if job.request.user.startswith("victim")]
+        return [exit for job in victims for exit in self._exits(job, Ending.EXITED, 1)]
+
     def _finish_all(self):
         return [exit for job in self._running() for exit in self._exits(job, Ending.EXITED, 0)]
 
@@ -142,7 +167,7 @@ class RandomLab:
                 self._report_gpu_misuse,
                 self._report_signs_of_hangs,
             ]
-            generators += [self._end_calls]
+            generators += [self._end_calls, self._fail_everybody]
         chosen = self.random.choices(generators, k=self.random.choice((0, 1, 1, 2, 4)))
         return [event for make in chosen for event in make()]
 
@@ -167,6 +192,15 @@ class RandomLab:
         running = self._running()
         code = self.random.choice((0, 0, 1))
         return self._exits(self.random.choice(running), Ending.EXITED, code) if running else []
+
+    def _fail_everybody(self):
+        """Seldom, many people's jobs start on one host, where each will fail in the next step."""
+        if self.random.random() < 0.7:
+            return []
+        needs = Needs(labels=(f"host={self._any_host()}",))
+        users = [f"victim-{number}" for number in range(8)]
+        requests = (JobRequest(user, 0, budget="c", min_runtime=0, needs=needs) for user in users)
+        return [e.JobSubmitted(request, request.user) for request in requests]
 
     def _extend(self):
         """It prefers a run on a host with a reservation, whose promise it could break."""
@@ -194,6 +228,14 @@ class RandomLab:
         policy = Policy(window=pick((7 * DAY, 7 * DAY, DAY)), grace=pick((MINUTE, 5 * MINUTE)))
         repairs, relapses = pick(((), ("reset", "reboot"))), pick((0, 9, 9))
         health = Health(repairs=repairs, max_relapses=relapses, webhook="http://127.0.0.1/")
+        if self.has_idle_checks:
+            health = replace(
+                health,
+                idle_checks=self.check_random.choice(IDLE_CHECKS),
+                pair_checks=self.check_random.choice(PAIR_CHECKS),
+                idle_check_interval=self.check_random.choice((0, 2 * HOUR, DAY)),
+                idle_check_timeout=DAY if not self.faults else 30 * MINUTE,
+            )
         usage = Usage(stop_idle=self.random.random() < 0.2)
         return e.ConfigChanged(Config(budgets, policy, health, usage), "admin")
 

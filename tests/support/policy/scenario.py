@@ -22,7 +22,7 @@ from tenure.schemas import events as e
 from tenure.schemas.causes import CauseChain, HostReported, WorkCause
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
-from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.config.health import COMMAND_LISTS, Health, Usage
 from tenure.schemas.config.pools import Tier, Weight
 from tenure.schemas.hosts import Condition
 from tenure.schemas.jobs import Ending, Milestones, Suspend, SuspendedImage
@@ -97,8 +97,9 @@ class ScenarioPlayer:
         self.config = replace(self.config, policy=Policy(**values(terms)))
         yield e.ConfigChanged(self.config, "manager")
 
-    def health(self, repairs="", **terms):
-        health = Health(repairs=tuple(filter(None, repairs.split(","))), **values(terms))
+    def health(self, **terms):
+        commands = {k: tuple(filter(None, listed(terms[k]))) for k in terms if k in COMMAND_LISTS}
+        health = Health(**values(terms) | commands)
         self.config = replace(self.config, health=health)
         yield e.ConfigChanged(self.config, "manager")
 
@@ -247,6 +248,18 @@ class ScenarioPlayer:
     def repaired(self, host, condition):
         yield e.RepairEnded(host, self.cluster.hosts[host].repairs, Condition(condition))
 
+    def results(self, *hosts, bad=""):
+        """These hosts, or all, end their idle checks. One fails with a `bad` host, or `all`."""
+        for name in hosts or self.cluster.hosts:
+            host = self.cluster.hosts[name]
+            if (check := host.check) and not host.has_passed_its_part:
+                involved = {"all", name, check.pairing and check.pairing.peer}
+                is_stopped = not hosts and check.pairing and check.pairing.rank
+                if involved.isdisjoint(listed(bad)):
+                    yield e.CheckEnded(name, check.number, True)
+                elif not is_stopped:
+                    yield e.CheckEnded(name, check.number, False)
+
     def idle(self, id, host, idle="yes"):
         yield e.RunIdle(int(id), self.cluster.jobs[int(id)].runs, host, idle == "yes")
 
@@ -356,6 +369,14 @@ def _words(decision, in_detail):
             what = f"{type(decision).__name__.lower()} {decision.job}"
         case d.Drain() | d.Undrain() | d.Repair() | d.Condemn():
             what = f"{type(decision).__name__.lower()} {decision.host}"
+        case d.BeginCheck() if not (decision.pairing and decision.pairing.rank):
+            return f"{decision.host} {decision.reason}"
+        case d.EndCheck(outcome=d.CheckOutcome.PASSED):
+            return f"{decision.host} {decision.reason}"
+        case d.EndCheck() if decision.outcome is not d.CheckOutcome.PART_PASSED:
+            what = f"{decision.host} {decision.outcome.replace('_', ' ')}"
+        case d.NoteFailures():
+            what = f"note {decision.host}"
         case d.ConfirmGone():
             what = f"confirm run {decision.run} of {decision.job} gone from {decision.host}"
         case d.ChangeBudget(change):

@@ -9,7 +9,7 @@ from tenure.schemas.units import HOUR, MINUTE, SECOND, parse_duration, parse_siz
 
 DURATIONS = {"min_runtime", "time_limit", "grace", "work", "window", "period"}
 DURATIONS |= {"idle_after", "join_timeout", "retry_after", "spending_period", "max_min_runtime"}
-DURATIONS |= {"default_min_runtime"}
+DURATIONS |= {"default_min_runtime", "idle_check_interval", "idle_check_timeout"}
 WEBHOOK = "http://127.0.0.1/"
 
 

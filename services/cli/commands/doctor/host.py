@@ -140,17 +140,23 @@ def check_driver(sys: Path = SYS) -> Findings:
 
 def check_commands(set_up: SetUp) -> Findings:
     """Check that the programs of the site's checks and repairs exist, without running them."""
+    checks = {
+        "check": set_up.checks,
+        "idle check": set_up.idle_checks,
+        "pair check": set_up.pair_checks,
+    }
     missing = (
         fault(
             "commands",
             f"{kind} {number} starts with {program!r}, which is not found here or cannot be run. "
             "Install it, or give its full path in [health].",
         )
-        for kind, commands in (("check", set_up.checks), ("repair", set_up.repairs))
+        for kind, commands in (*checks.items(), ("repair", set_up.repairs))
         for number, command in enumerate(commands, 1)
         if (program := program_of(command)) and not _is_found(program)
     )
-    counts = f"{plural(len(set_up.checks), 'check')} and {plural(len(set_up.repairs), 'repair')}"
+    count = sum(map(len, checks.values()))
+    counts = f"{plural(count, 'check')} and {plural(len(set_up.repairs), 'repair')}"
     yield from or_else(missing, ok("commands", f"{counts}, none missing"))
 
 
