@@ -69,6 +69,12 @@ class CheckPassed(DecisionCause, frozen=True):
         return f"passed {_with_peer(self.check, self.peer)}"
 
 
+class PartPassed(DecisionCause, frozen=True):
+    words = "passed its part of {check}, and waits for {peer}"
+    check: str
+    peer: str
+
+
 class CheckFailed(DecisionCause, frozen=True):
     """`detail` is the last line that it printed, on whichever host of a pair failed first."""
 
@@ -96,7 +102,7 @@ class NoPartner(DecisionCause, frozen=True):
     check: str
 
 
-CheckCause = CheckPassed | CheckFailed | PeerFailed | CheckCalledOff | NoPartner | Text
+CheckCause = CheckPassed | PartPassed | CheckFailed | PeerFailed | CheckCalledOff | NoPartner | Text
 
 
 # What operators are told through their webhook.

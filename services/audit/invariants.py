@@ -27,6 +27,7 @@ _Unchecked = (
     | (d.NoteFailures | d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage)
 )
 _LETS_A_HOST_WORK = (d.CheckOutcome.PASSED, d.CheckOutcome.IGNORED, d.CheckOutcome.SKIPPED)
+_KEEPS_A_HOST_OUT = (d.CheckOutcome.FAILED, d.CheckOutcome.AT_FAULT)
 
 
 class BrokenRule(TenureError):
@@ -260,7 +261,7 @@ class Invariants:
         for check in self._config.health.all_idle_checks:
             if check.name == end.check and outcome in _LETS_A_HOST_WORK:
                 self._unproven[name].discard(check.command)
-            elif check.name == end.check and outcome is not d.CheckOutcome.VOID:
+            elif check.name == end.check and outcome in _KEEPS_A_HOST_OUT:
                 self._unproven[name].add(check.command)
 
     def _remove(self, name: str) -> None:

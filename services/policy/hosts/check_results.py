@@ -38,9 +38,12 @@ def check_ended(cluster: Cluster, now: Millis, event: CheckEnded) -> Iterator[d.
     elif not event.passed:  # Its partner is stopped too, since it may wait for this one in vain.
         yield from _fail(cluster, now, sides, c.clipped(event.detail))
     elif all(cluster.hosts[side.host].has_passed_its_part for side in sides[1:]):
-        yield from (_passed(side, CheckOutcome.PASSED) for side in sides)
+        for side in sides:
+            passed = c.CheckPassed(side.check, _peer_of(side))
+            yield d.EndCheck(side.host, side.check, CheckOutcome.PASSED, passed)
     else:
-        yield _passed(check, CheckOutcome.PART_PASSED)
+        waits = c.PartPassed(check.check, _peer_of(check))
+        yield d.EndCheck(check.host, check.check, CheckOutcome.PART_PASSED, waits)
 
 
 def end_if_cut_short(plan: Plan, check: d.BeginCheck) -> Iterator[d.Decision]:
@@ -76,10 +79,6 @@ def _may_go_on(cluster: Cluster, sides: list[d.BeginCheck]) -> bool:
 def _call_off(sides: list[d.BeginCheck]) -> Iterator[d.Decision]:
     for side in sides:
         yield d.EndCheck(side.host, side.check, CheckOutcome.VOID, c.CheckCalledOff(side.check))
-
-
-def _passed(side: d.BeginCheck, outcome: CheckOutcome) -> d.EndCheck:
-    return d.EndCheck(side.host, side.check, outcome, c.CheckPassed(side.check, _peer_of(side)))
 
 
 def _fail(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from tenure.schemas import decisions as d
 from tenure.schemas.causes import Text
 from tenure.schemas.config.cluster import Config
+from tenure.schemas.config.health import Health
 from tenure.schemas.config.pools import PoolConfig
 from tenure.schemas.events import HostSilent
 from tenure.schemas.hosts import Cause, HostSpec
@@ -78,7 +79,25 @@ def rules():
 
 REQUEUE = d.Requeue(GANG, 0, Text(""))
 LARGE = d.AddHost(HostSpec("d", 2, 8, memory_mib=100, cpus_aside=2), Text(""))
+WITH_CHECK = d.Configure(Config(health=Health(idle_checks=("burn",))), Text(""))
+CLOSE, REOPEN = (kind("d", Text(""), Cause.CHECK) for kind in (d.Drain, d.Undrain))
+CHECK = d.BeginCheck("d", 1, "idle check 1", "burn", HOUR, Text(""))
+PASS, FAIL = (
+    d.EndCheck("d", CHECK.check, d.CheckOutcome(e), Text("")) for e in ("passed", "failed")
+)
 BROKEN = {
+    "d is checked while it is in use": [LARGE, place(SMALL, on("d", 0)), CLOSE, CHECK],
+    "d has passed idle check 1, which it was not running": [WITH_CHECK, LARGE, CLOSE, PASS],
+    "job 2 is placed on d, which owes an idle check": [WITH_CHECK, LARGE, place(SMALL, on("d", 0))],
+    "job 5 is placed on d, which owes an idle check": [
+        *(LARGE, WITH_CHECK, CLOSE, CHECK, FAIL, REOPEN),
+        place(PAIR, on("d", 0, 1)),
+    ],
+    "job 3 is placed on d, which owes an idle check": [
+        *(LARGE, WITH_CHECK, d.Drain("d", Text(""), Cause.FAULT)),
+        *(d.Repair("d", 1, "reset", HOUR, Text("")), d.Undrain("d", Text(""), Cause.FAULT)),
+        place(NO_GPU, Member("d", cpus=(0,))),
+    ],
     "GPU 1 of a, which job 1 holds": [place(SMALL, on("a", 1))],
     "GPU 0 of c, which job 5 holds": [place(PAIR, on("c", 0, 0))],
     "GPU 0 of a, which job 1 holds": [leave("a"), place(SMALL, on("a", 0))],

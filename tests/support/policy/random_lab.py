@@ -167,8 +167,9 @@ class RandomLab:
                 self._report_gpu_misuse,
                 self._report_signs_of_hangs,
             ]
-            generators += [self._end_calls, self._fail_everybody]
+            generators += [self._end_calls]
         chosen = self.random.choices(generators, k=self.random.choice((0, 1, 1, 2, 4)))
+        chosen += [self._fail_everybody] if self.faults and self.has_idle_checks else []
         return [event for make in chosen for event in make()]
 
     def _submit(self):
@@ -195,11 +196,13 @@ class RandomLab:
 
     def _fail_everybody(self):
         """Seldom, many people's jobs start on one host, where each will fail in the next step."""
-        if self.random.random() < 0.7:
+        if self.check_random.random() > 0.02:
             return []
-        needs = Needs(labels=(f"host={self._any_host()}",))
+        needs = Needs(labels=(f"host={self.check_random.choice(list(self.cluster.hosts))}",))
         users = [f"victim-{number}" for number in range(8)]
-        requests = (JobRequest(user, 0, budget="c", min_runtime=0, needs=needs) for user in users)
+        requests = (
+            JobRequest(user, gpus=0, budget="c", min_runtime=0, needs=needs) for user in users
+        )
         return [e.JobSubmitted(request, request.user) for request in requests]
 
     def _extend(self):
