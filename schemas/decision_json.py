@@ -1,15 +1,18 @@
 """A published decision as one JSON object, with times in seconds and parts from 0 to 1."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, get_args
 
 import msgspec
 
 from tenure.schemas.config.values import DURATION_FIELDS
 from tenure.schemas.decisions import Amend, Decision, Published
+from tenure.schemas.errors import BadInput
+from tenure.schemas.frozen import snake_case
 from tenure.schemas.options.declarations import OPTIONS
 from tenure.schemas.options.kinds import Seconds
 from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
+from tenure.schemas.wording import did_you_mean
 
 # Every field of type Millis that a decision or an event holds, at any depth.
 TIMED_FIELDS = DURATION_FIELDS | {
@@ -22,10 +25,24 @@ TIMED_FIELDS = DURATION_FIELDS | {
 Converters = Mapping[str, Callable[[Any], float]]
 
 _OUTWARD: Converters = {**dict.fromkeys(TIMED_FIELDS, seconds), "gpu_part": amount_of}
-_INWARD: Converters = {
+INWARD: Converters = {
     **dict.fromkeys(TIMED_FIELDS, lambda time: round(time * SECOND)),
     "gpu_part": parts_of,
 }
+
+
+def decision_types(names: Iterable[str]) -> list[str]:
+    """The `type` that each name stands for. `end_run` may also be written `EndRun` or `end-run`."""
+    tags = sorted(snake_case(kind.__name__) for kind in get_args(Decision))
+    by_letters, found = {tag.replace("_", ""): tag for tag in tags}, set()
+    for name in names:
+        if not (tag := by_letters.get(name.lower().replace("_", "").replace("-", ""))):
+            raise BadInput(
+                f"{name[:40]!r} is not a type of decision. {did_you_mean(name[:40], tags)}"
+                f"The types are {', '.join(tags)}."
+            )
+        found.add(tag)
+    return sorted(found)
 
 
 def as_json(published: Published) -> dict[str, Any]:
@@ -41,7 +58,7 @@ def in_json_units(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def from_json(flat: dict[str, Any]) -> Published:
-    fields = _converted(flat, _INWARD)
+    fields = _converted(flat, INWARD)
     try:
         decision: Decision = msgspec.convert(fields, Decision)
     except msgspec.ValidationError:  # Another release may have causes that this one lacks.

@@ -281,11 +281,16 @@ class CallEnded(Tagged, frozen=True):
 
 
 class Unreadable(Tagged, frozen=True):
-    """Takes the place, in the journal, of a record that could not be decoded as an event."""
+    """Takes the place, in the journal, of a record that could not be decoded as an event.
+
+    `user` and `key` are those of a submission in JSON, if that much of it could be read.
+    """
 
     size: int
     sha256: str
     fault: str
+    user: str | None = None
+    key: str | None = None
 
 
 class Heartbeat(Tagged, frozen=True):

@@ -101,3 +101,9 @@ def parts_of(amount: float) -> Parts:
 def amount_of(parts: Parts) -> float:
     """Undo `parts_of`. A whole amount is an int, so that it prints with no decimal point."""
     return parts / WHOLE if parts % WHOLE else parts // WHOLE
+
+
+def format_price(price: float) -> str:
+    """With two decimals, or with more if the price has them."""
+    whole, _, decimals = f"{price:,.8f}".partition(".")
+    return f"{whole}.{decimals.rstrip('0'):0<2}"

@@ -16,6 +16,7 @@ from tenure.schemas.avro.codec import (
     Undecodable,
 )
 from tenure.schemas.errors import BadInput
+from tenure.schemas.event_json import BadJsonEvent, is_json, job_event_from
 from tenure.schemas.events import (
     AdminEvent,
     ConfigChanged,
@@ -111,8 +112,19 @@ def decode_usage(record: Record) -> UsageEvent:
 
 def decode_event(record: Record) -> Event:
     """Never raises. A record that cannot be decoded becomes an `Unreadable` event."""
+    value = record.value
     try:
-        event: Event = _decode_bounded(INPUT_CODECS[record.topic], record.value)
+        if record.topic == Topic.JOBS and is_json(value):
+            return _decode_json(value)
+        event: Event = _decode_bounded(INPUT_CODECS[record.topic], value)
     except Undecodable as fault:
-        return Unreadable(len(record.value), hashlib.sha256(record.value).hexdigest(), str(fault))
+        sender = (fault.user, fault.key) if isinstance(fault, BadJsonEvent) else ()
+        return Unreadable(len(value), hashlib.sha256(value).hexdigest(), str(fault), *sender)
     return event
+
+
+def _decode_json(value: bytes) -> JobEvent:
+    if len(value) > MAX_LONG_EVENT_BYTES:
+        raise Undecodable(f"it is over the limit of {MAX_LONG_EVENT_BYTES:,} bytes")
+    # The journal will hold the event as Avro, so it must have an Avro form within the limits.
+    return job_event_from(value, check=encode_event)

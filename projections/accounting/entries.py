@@ -1,4 +1,4 @@
-"""What reports need of each step: changes of demand, supply and shares, waits, and repairs.
+"""What reports need of each step: changes of demand, supply, shares and prices; waits; repairs.
 
 A step's entries depend only on the cluster before and after that step. So a processor that starts
 from a snapshot records the same entries as one that starts from the first step.
@@ -37,7 +37,8 @@ class DemandChange(msgspec.Struct, gc=False):
     """How a step changed an owner's `Demand`, and totals of the owner's runs that it ended.
 
     Demand is in thousandths of a GPU. The protection `declared` and `used`, and the work that was
-    `lost`, are in GPU-milliseconds.
+    `lost`, are in GPU-milliseconds. `cpus` and `cpus_free` are the thousandths of CPU slots held
+    by jobs and roles that have no GPU.
     """
 
     asked: Parts = 0
@@ -49,6 +50,13 @@ class DemandChange(msgspec.Struct, gc=False):
     declared: int = 0
     used: int = 0
     lost: int = 0
+    cpus: Parts = 0
+    cpus_free: Parts = 0
+
+
+class Prices(NamedTuple):
+    gpu_hour_price: float = 0.0
+    cpu_hour_price: float = 0.0
 
 
 class GpuCount(NamedTuple):
@@ -83,6 +91,7 @@ class StepEntries(NamedTuple):
     shares: dict[tuple[str, str], float]  # by pool and budget
     waits: dict[int, FirstWait]  # by job
     repairs: list[tuple[str, RepairEnd]]  # each with its pool
+    prices: dict[str, Prices]  # by pool
 
 
 _NO_CHANGE = DemandChange()
@@ -93,6 +102,7 @@ class _JobDemand(NamedTuple):
     is_budgeted: bool
     asked: Parts
     held: Parts
+    cpus: Parts
 
 
 class EntryRecorder:
@@ -106,7 +116,9 @@ class EntryRecorder:
         self._supply: dict[str, GpuCount] = defaultdict(GpuCount)
         self._shares: dict[tuple[str, str], float] = {}
         self._share_inputs: object = None  # what `_shares` was computed from
+        self._prices: dict[str, Prices] = {}
         self._supply_changes(cluster.hosts)
+        self._price_changes()
         # Before the first decision, even the default shares have yet to be recorded.
         if cluster.decisions_at_time:
             self._share_changes()
@@ -126,6 +138,7 @@ class EntryRecorder:
             shares=self._share_changes() if self._cluster.decisions_at_time else {},
             waits={job.id: wait for job in jobs.values() if (wait := _first_wait_of(job, step))},
             repairs=list(self._repairs(step)) if hosts else [],
+            prices=self._price_changes(),
         )
 
     def _opening(self) -> dict[Owner, DemandChange]:
@@ -202,6 +215,13 @@ class EntryRecorder:
         now = dict.fromkeys(before, 0.0) | self._shares
         return {key: share for key, share in now.items() if share != before.get(key, 0.0)}
 
+    def _price_changes(self) -> dict[str, Prices]:
+        """The prices that have changed. A pool whose settings are gone costs nothing."""
+        before, pools = self._prices, self._cluster.config.pools
+        self._prices = {p.name: Prices(p.gpu_hour_price, p.cpu_hour_price) for p in pools}
+        now = dict.fromkeys(before, Prices()) | self._prices
+        return {pool: each for pool, each in now.items() if each != before.get(pool, Prices())}
+
     def _repairs(self, step: Step) -> Iterator[tuple[str, RepairEnd]]:
         """A sick host returns by itself once it passes its checks. A broken one needs a person."""
         hosts = self._cluster.hosts
@@ -227,9 +247,11 @@ def _asks_for_gpus(job: Job) -> bool:
 
 
 def _demand_of(job: Job) -> _JobDemand | None:
-    if not _asks_for_gpus(job):
+    asked = job.parts if _asks_for_gpus(job) else 0
+    cpus = WHOLE * sum(len(member.cpus) for member in job.run.members) if job.run else 0
+    if not (asked or cpus):
         return None
-    return _JobDemand(_owner_of(job), job.min_runtime > 0, job.parts, job.parts if job.run else 0)
+    return _JobDemand(_owner_of(job), job.min_runtime > 0, asked, asked if job.run else 0, cpus)
 
 
 def _add_demand(changes: dict[Owner, DemandChange], demand: _JobDemand, sign: int) -> None:
@@ -237,9 +259,11 @@ def _add_demand(changes: dict[Owner, DemandChange], demand: _JobDemand, sign: in
     if demand.is_budgeted:
         change.asked += sign * demand.asked
         change.held += sign * demand.held
+        change.cpus += sign * demand.cpus
     else:
         change.asked_free += sign * demand.asked
         change.held_free += sign * demand.held
+        change.cpus_free += sign * demand.cpus
 
 
 def _add_ended_run(change: DemandChange, run: RunSummary) -> None:

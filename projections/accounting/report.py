@@ -1,9 +1,11 @@
 """Turns a period's usage ledger into a report's total, rows and series."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from tenure.projections.accounting import ratios
+from tenure.projections.accounting.billing import PriceHistory
 from tenure.projections.accounting.gpu_time import GpuTime, total
 from tenure.projections.accounting.standings import StandingSample, use_and_standing
 from tenure.projections.accounting.usage_ledger import (
@@ -17,6 +19,8 @@ from tenure.schemas.http.reports import (
     BudgetSeries,
     Figures,
     Grouping,
+    Move,
+    PricePeriod,
     Repairs,
     Report,
     Series,
@@ -26,6 +30,7 @@ from tenure.schemas.units import Millis, seconds
 
 HOURS_DIGITS = 4  # enough to show one second of one GPU
 RATIO_DIGITS = 4
+COST_DIGITS = 6  # Rounding then moves a sum of thousands of rows by less than a cent.
 FULL_LOAD = 100  # percent
 
 
@@ -40,7 +45,12 @@ class ReportBuilder:
         self._subtrees = self._by_subtree()
 
     def report(
-        self, waits: list[Waits], repairs: Repairs, standings: Iterable[StandingSample]
+        self,
+        waits: list[Waits],
+        repairs: Repairs,
+        standings: Iterable[StandingSample],
+        prices: PriceHistory,
+        moves: list[Move],
     ) -> Report:
         query, budget = self._query, self._query.budget or None
         return Report(
@@ -50,19 +60,35 @@ class ReportBuilder:
             budget=budget,
             user=query.user,
             by=query.by,
-            total=self._figures("all", self._accounts.values(), self._pools, budget),
+            total=self._figures({}, self._accounts.values(), self._pools, budget),
             rows=self._rows(),
             waits=waits,
             repairs=repairs,
             series=self._series(query.interval, standings) if query.interval else None,
+            then_by=query.then_by,
+            prices=self._price_periods(prices),
+            moves=moves,
         )
 
     def _rows(self) -> list[Figures]:
+        if self._query.then_by:
+            return list(self._pairs())
         if self._query.by is Grouping.BUDGET:
-            subtrees = self._subtrees.items()
-            return [self._figures(name, each, self._pools, name) for name, each in subtrees]
+            return [
+                self._figures({"budget": name}, each, self._pools, name)
+                for name, each in self._subtrees.items()
+            ]
         rows = self._users() if self._query.by is Grouping.USER else self._pool_rows()
         return sorted(rows, key=lambda row: (-row.held_gpu_hours, row.name))
+
+    def _price_periods(self, history: PriceHistory) -> list[PricePeriod]:
+        """Those of every pool that had GPUs or jobs, so that one with no price is seen."""
+        periods = [
+            PricePeriod(pool, seconds(start), seconds(end), *history.at(pool, start))
+            for pool in sorted(self._by_pool())
+            for start, end in history.spans(self._query.since, self._query.until, pool)
+        ]
+        return periods if any(p.gpu_hour_price or p.cpu_hour_price for p in periods) else []
 
     def _series(self, interval: Millis, standings: Iterable[StandingSample]) -> Series:
         since, until = self._query.since, self._query.until
@@ -124,22 +150,44 @@ class ReportBuilder:
         wanted = (name for name in names if is_within(name, query.budget))
         return {name: found[name] for name in sorted(wanted, key=lambda name: name.split("/"))}
 
+    def _grouped(self) -> dict[tuple[str, ...], list[OwnerUsage]]:
+        """The accounts, by their names in each of the query's groupings."""
+        query, groups = self._query, defaultdict(list)
+        accounts = self._accounts
+        if query.user is None and Grouping.USER in query.groupings:
+            accounts = {o: each for o, each in self._ledger.accounts.items() if o.user != ALL_USERS}
+        for owner, account in accounts.items():
+            groups[tuple(getattr(owner, by) for by in query.groupings)].append(account)
+        return groups
+
     def _users(self) -> Iterator[Figures]:
-        by_user = defaultdict(list)
-        for owner, account in self._ledger.accounts.items():
-            if owner.user != ALL_USERS and self._query.user in (None, owner.user):
-                by_user[owner.user].append(account)
-        return (self._figures(user, each, self._pools, None) for user, each in by_user.items())
+        for (user,), accounts in self._grouped().items():
+            yield self._figures({"user": user}, accounts, self._pools, None)
+
+    def _by_pool(self) -> dict[str, list[OwnerUsage]]:
+        period, supply = (self._query.since, self._query.until), self._ledger.supply
+        found: dict[str, list[OwnerUsage]] = {
+            name: [] for name, pool in supply.items() if pool.owned.sum_between(*period)
+        }
+        for owner, account in self._accounts.items():
+            found.setdefault(owner.pool, []).append(account)
+        return found
 
     def _pool_rows(self) -> Iterator[Figures]:
-        for name, pool in self._ledger.supply.items():
-            accounts = [each for owner, each in self._accounts.items() if owner.pool == name]
-            if accounts or pool.owned.sum_between(self._query.since, self._query.until):
-                yield self._figures(name, accounts, [pool], self._query.budget or None)
+        for name, accounts in self._by_pool().items():
+            pools = [self._ledger.supply[name]]
+            yield self._figures({"pool": name}, accounts, pools, self._query.budget or None)
+
+    def _pairs(self) -> Iterator[Figures]:
+        groups = self._grouped()
+        for names in sorted(groups, key=lambda names: [name.split("/") for name in names]):
+            group = dict(zip(map(str, self._query.groupings), names, strict=True))
+            pools = [self._ledger.supply[group["pool"]]] if "pool" in group else self._pools
+            yield self._figures(group, groups[names], pools, group.get("budget"))
 
     def _figures(
         self,
-        name: str,
+        group: Mapping[str, str],
         accounts: Collection[OwnerUsage],
         pools: list[PoolSupply],
         budget: str | None,
@@ -151,8 +199,12 @@ class ReportBuilder:
         counts = sum((account.counts for account in accounts), Counter[str]())
         # Load is kept by whole hours of the clock, so it may cover more than the period.
         measured = min(counts["measured"], time.occupied)
+        cpu_hours, gpu_cost, cpu_cost, unallocated_cost = (
+            math.fsum(account.charges[name] for account in accounts)
+            for name in ("cpu_hours", "gpu_cost", "cpu_cost", "unallocated_cost")
+        )
         return Figures(
-            name=name,
+            name=", ".join(group.values()) or "all",
             purpose=self._purposes.get(budget, "") if budget else "",
             share=ratios.ratio(_due(pools, budget, *period), healthy) if budget else None,
             availability=ratios.availability(healthy, owned),
@@ -175,6 +227,14 @@ class ReportBuilder:
             runs=counts["runs"],
             preemptions=counts["preemptions"],
             lost_gpu_hours=_hours(counts["lost"]),
+            held_cpu_hours=round(cpu_hours, HOURS_DIGITS),
+            gpu_cost=round(gpu_cost, COST_DIGITS),
+            cpu_cost=round(cpu_cost, COST_DIGITS),
+            unallocated_cost=round(unallocated_cost, COST_DIGITS),
+            cost=round(gpu_cost + cpu_cost, COST_DIGITS),
+            budget=group.get("budget"),
+            user=group.get("user"),
+            pool=group.get("pool"),
         )
 
 

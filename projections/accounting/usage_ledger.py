@@ -5,7 +5,7 @@ Only totals are kept from one day to the next, so memory does not grow with the 
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -81,10 +81,15 @@ class ReportQuery(Frozen, frozen=True):
     user: str | None = None
     by: Grouping = Grouping.BUDGET
     interval: Millis | None = None
+    then_by: Grouping | None = None
+
+    @property
+    def groupings(self) -> tuple[Grouping, ...]:
+        return (self.by, self.then_by) if self.then_by else (self.by,)
 
     @property
     def is_by_user(self) -> bool:
-        return self.user is not None or self.by is Grouping.USER
+        return self.user is not None or Grouping.USER in self.groupings
 
     def days(self) -> Iterator[Grid]:
         for start in range(self.since, self.until, DAY):
@@ -110,6 +115,7 @@ class OwnerUsage:
     def __init__(self) -> None:
         self.time = GpuTime()
         self.counts: Counter[str] = Counter()  # totals of ended runs, and of load samples
+        self.charges: dict[str, float] = defaultdict(float)  # as a `Bill` names them
         self.series: dict[str, dict[int, float]] = defaultdict(lambda: defaultdict(float))
 
 
@@ -125,6 +131,11 @@ class UsageLedger:
     def count(self, owner: Owner, counts: dict[str, int]) -> None:
         for each in {owner, owner._replace(user=ALL_USERS)}:
             self.accounts[each].counts.update(counts)
+
+    def charge(self, owner: Owner, charges: Mapping[str, float]) -> None:
+        for each in {owner, owner._replace(user=ALL_USERS)}:
+            for name, amount in charges.items():
+                self.accounts[each].charges[name] += amount
 
     def add_day(self, day: Grid, changes: Iterable[SlotChange]) -> None:
         """Add the days in order, after setting `levels` to the demand at the start of the first."""

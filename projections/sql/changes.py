@@ -7,7 +7,6 @@ from sqlalchemy import Table, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.accounting.entries import EntryRecorder, FirstWait, StepEntries
-from tenure.projections.accounting.gpu_time import Demand
 from tenure.projections.accounting.standings import StandingSample, samples_due
 from tenure.projections.accounting.waits import classes_of
 from tenure.projections.runs import OpenRuns, RunSummary, late_output_in
@@ -108,7 +107,7 @@ async def write_entries(transaction: AsyncConnection, steps: Sequence[StepEntrie
 def _entry_rows(entries: StepEntries) -> Iterator[tuple[Table, Values]]:
     when = {"time": entries.time, "step": entries.step}
     for number, (owner, level) in enumerate(sorted(entries.opening.items())):
-        levels = {name: getattr(level, name) for name in Demand._fields}
+        levels = {name: getattr(level, name) for name in tables.LEVELS}
         midnight = when | {"time": entries.time - entries.time % DAY, "number": number}
         yield tables.openings, midnight | owner._asdict() | levels
     for number, (owner, change) in enumerate(sorted(entries.demand.items())):
@@ -117,6 +116,8 @@ def _entry_rows(entries: StepEntries) -> Iterator[tuple[Table, Values]]:
         yield tables.supply, when | {"pool": pool} | gpus._asdict()
     for (pool, budget), share in entries.shares.items():
         yield tables.shares, when | {"pool": pool, "budget": budget, "share": share}
+    for pool, prices in entries.prices.items():
+        yield tables.prices, when | {"pool": pool} | prices._asdict()
     for number, (pool, end) in enumerate(entries.repairs):
         yield tables.repairs, when | {"number": number, "pool": pool, "ending": end.value}
 

@@ -16,7 +16,7 @@ from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobState
-from tenure.schemas.units import Millis
+from tenure.schemas.units import NEVER, Millis
 
 IDS_PER_QUERY = 5000  # Both databases limit a statement's parameters.
 
@@ -103,14 +103,41 @@ class History:
         return {row.job: run_from(row) for row in found if row.run == numbers[row.job]}
 
     async def decisions_after(
-        self, step: int, index: int, job: int | None, limit: int
+        self,
+        step: int,
+        index: int,
+        job: int | None,
+        limit: int,
+        *,
+        since: Millis | None = None,
+        types: Collection[str] = (),
     ) -> list[dict[str, Any]]:
+        if since is not None:
+            if (first := await self._first_step_since(since)) is None:
+                return []
+            step, index = max((step, index), (first, -1))
         order = decisions.c.step, decisions.c["index"]
         query = select(decisions.c.body).where(tuple_(*order) > (step, index))
         if job is not None:
             query = query.where(decisions.c.job == job)
+        if types:
+            query = query.where(decisions.c.type.in_(types))
         found = await self._database.read(query.order_by(*order).limit(limit))
         return [msgspec.json.decode(row.body) for row in found]
+
+    async def _first_step_since(self, time: Millis) -> int | None:
+        query = select(decisions.c.step).where(decisions.c.time >= time)
+        found = await self._database.read(
+            query.order_by(decisions.c.time, decisions.c.step).limit(1)
+        )
+        return found[0].step if found else None
+
+    async def decisions_between(
+        self, since: Millis, until: Millis, type: str
+    ) -> list[dict[str, Any]]:
+        first, last = await self._first_step_since(since), await self._first_step_since(until)
+        steps = range(first, last or NEVER) if first else None
+        return await self.decisions_in(steps, [type]) if steps else []
 
     async def decisions_of(self, types: Collection[str]) -> list[dict[str, Any]]:
         query = select(decisions.c.body).where(decisions.c.type.in_(types))

@@ -8,11 +8,13 @@ import asyncio
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 from sqlalchemy import ColumnElement, Double, Select, Table, case, cast, func, literal, select
 
-from tenure.projections.accounting.entries import Owner
+from tenure.projections.accounting.billing import BILLED, Bill, HeldChange, PriceHistory
+from tenure.projections.accounting.entries import Owner, Prices
 from tenure.projections.accounting.gpu_time import Demand, Grid
 from tenure.projections.accounting.report import ReportBuilder
 from tenure.projections.accounting.standings import StandingSample
@@ -26,15 +28,30 @@ from tenure.projections.accounting.usage_ledger import (
 from tenure.projections.accounting.waits import CLASSES, NEVER_STARTED, spread_of
 from tenure.projections.sql import tables
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.history import in_subtree
-from tenure.projections.sql.tables import hourly_load, openings, shifts
-from tenure.schemas.http.reports import Repairs, Report, Waits
+from tenure.projections.sql.history import History, in_subtree
+from tenure.projections.sql.tables import LEVELS, hourly_load, openings, shifts
+from tenure.schemas.config.changes import Verb
+from tenure.schemas.config.cluster import is_within
+from tenure.schemas.http.reports import Move, Repairs, Report, Waits
 from tenure.schemas.units import HOUR, Millis, seconds
 
 _Row = Any  # A row whose columns depend on the statement.
-_LEVELS = Demand._fields
 _ENDS = ("runs", "preemptions", "declared", "used", "lost")
 _LOADS = ("measured", "load")
+
+# The rows of `_by_slot` are read by position, which is several times faster than by name.
+_LATE = tuple(f"late_{name}" for name in LEVELS)
+_COLUMNS = (*Owner._fields, *LEVELS, *_ENDS, *_LATE, "slot")
+_demand, _late_demand, _billed, _late_billed, _ends = (
+    itemgetter(*(_COLUMNS.index(prefix + name) for name in names))
+    for prefix, names in (
+        ("", Demand._fields),
+        ("late_", Demand._fields),
+        ("", BILLED),
+        ("late_", BILLED),
+        ("", _ENDS),
+    )
+)
 
 
 async def first_decision_time(database: Database) -> Millis | None:
@@ -57,16 +74,22 @@ class Reporter:
     ) -> Report:
         """`recent` are the samples since the journal's last step, which SQL does not have."""
         ledger = UsageLedger(self._query, await self._supply())
-        await self._read_opening_demand(ledger)
+        bill = Bill(await self._prices())
+        await self._read_opening_levels(ledger, bill)
         for day in self._query.days():
-            rows = await self._database.read(self._by_slot(day))
-            await asyncio.to_thread(_add_day, ledger, day, rows)
+            spans = {
+                span: await self._database.read(self._by_slot(day, *span))
+                for span in bill.prices.spans(day.start, day.end)
+            }
+            await asyncio.to_thread(_add_day, ledger, bill, day, spans)
         await self._count_load(ledger)
-        waits, repairs = await self._waits(), await self._repairs()
+        waits, repairs, moves = await self._waits(), await self._repairs(), await self._moves()
         stored = await self._standings(self._query.interval) if self._query.interval else []
         standings = chain(stored, (s for s in recent if self._query.pool in (None, s.pool)))
         return await asyncio.to_thread(
-            lambda: ReportBuilder(ledger, purposes).report(waits, repairs, standings)
+            lambda: ReportBuilder(ledger, purposes).report(
+                waits, repairs, standings, bill.prices, moves
+            )
         )
 
     async def _standings(self, interval: Millis) -> Iterable[StandingSample]:
@@ -90,6 +113,24 @@ class Reporter:
             pools[row.pool].shares[row.budget].set(row.time, row.share)
         return pools
 
+    async def _prices(self) -> PriceHistory:
+        history = PriceHistory()
+        for row in await self._values_in_force(tables.prices, "pool"):
+            history.set(row.pool, row.time, Prices(row.gpu_hour_price, row.cpu_hour_price))
+        return history
+
+    async def _moves(self) -> list[Move]:
+        query = self._query
+        found = await History(self._database).decisions_between(
+            query.since, query.until, "change_budget"
+        )
+        return [
+            Move(each["time"], change["budget"], change["to"])
+            for each in found
+            if (change := each["change"])["verb"] == Verb.MOVE
+            and any(_overlap(query.budget, change[end]) for end in ("budget", "to"))
+        ]
+
     async def _values_in_force(self, table: Table, *key: str) -> list[_Row]:
         """The last row of each key before the period, then all rows within the period."""
         since, until, scope = self._query.since, self._query.until, self._scope(table)
@@ -101,25 +142,25 @@ class Reporter:
         read = self._database.read
         return [*await read(earlier), *await read(within.order_by(table.c.step))]
 
-    async def _read_opening_demand(self, ledger: UsageLedger) -> None:
-        """The demand at the start is that of the midnight before, plus the changes since."""
+    async def _read_opening_levels(self, ledger: UsageLedger, bill: Bill) -> None:
+        """The levels at the start are those of the midnight before, plus the changes since."""
         since = self._query.since
         latest = select(func.max(openings.c.time)).where(openings.c.time <= since)
         opened = (await self._database.read(latest))[0][0] or 0
         for table, until in ((openings, opened + 1), (shifts, since)):
             within = table.c.time >= opened, table.c.time < until
-            for row in await self._database.read(self._sums(table, _LEVELS, *within)):
-                levels = ledger.levels[_owner_in(row)]
-                for field, name in enumerate(_LEVELS):
-                    levels[field] += int(getattr(row, name))
+            for row in await self._database.read(self._sums(table, LEVELS, *within)):
+                for levels, names in ((ledger.levels, Demand._fields), (bill.levels, BILLED)):
+                    for field, name in enumerate(names):
+                        levels[_owner_in(row)][field] += int(getattr(row, name))
 
-    def _by_slot(self, day: Grid) -> Select[Any]:
+    def _by_slot(self, day: Grid, start: Millis, end: Millis) -> Select[Any]:
+        """The changes in a part of the day. Its columns are `_COLUMNS`."""
         elapsed = shifts.c.time - day.start
         into = cast(elapsed % day.slot_length, Double)
         slot = (elapsed // day.slot_length).label("slot")
-        late = (func.sum(shifts.c[name] * into) for name in _LEVELS)
-        within = shifts.c.time >= day.start, shifts.c.time < day.end
-        sums = self._sums(shifts, (*_LEVELS, *_ENDS), *within)
+        late = (func.sum(shifts.c[name] * into) for name in LEVELS)
+        sums = self._sums(shifts, (*LEVELS, *_ENDS), shifts.c.time >= start, shifts.c.time < end)
         return sums.add_columns(*late, slot).group_by("slot")
 
     async def _count_load(self, ledger: UsageLedger) -> None:
@@ -167,14 +208,29 @@ def _owner_in(row: _Row) -> Owner:
     return Owner(*row[:3])
 
 
-def _add_day(ledger: UsageLedger, day: Grid, rows: Sequence[_Row]) -> None:
+def _overlap(budget: str, other: str) -> bool:
+    return is_within(budget, other) or is_within(other, budget)
+
+
+def _add_day(
+    ledger: UsageLedger,
+    bill: Bill,
+    day: Grid,
+    spans: Mapping[tuple[Millis, Millis], Sequence[_Row]],
+) -> None:
     changes: list[SlotChange] = []
     ended: dict[Owner, Counter[str]] = defaultdict(Counter)
-    for row in rows:  # The columns are those of `_by_slot`.
-        owner, sizes, ends, late = _owner_in(row), row[3:7], row[7:12], row[12:16]
-        changes.append(SlotChange(owner, int(row[16]), list(map(int, sizes)), late))
-        for name, count in zip(_ENDS, ends, strict=True):
-            ended[owner][name] += int(count)
+    for span, rows in spans.items():
+        held: list[HeldChange] = []
+        for row in rows:
+            owner, slot = _owner_in(row), int(row[-1])
+            start = day.start + slot * day.slot_length
+            changes.append(SlotChange(owner, slot, list(map(int, _demand(row))), _late_demand(row)))
+            held.append(HeldChange(owner, start, list(map(int, _billed(row))), _late_billed(row)))
+            for name, count in zip(_ENDS, _ends(row), strict=True):
+                ended[owner][name] += int(count)
+        for owner, charges in bill.add_span(*span, held):
+            ledger.charge(owner, charges)
     ledger.add_day(day, changes)
     for owner, counts in ended.items():
         ledger.count(owner, counts)

@@ -95,4 +95,4 @@ def run_from(row: Any) -> RunSummary:
 def decision_row(published: Published) -> Values:
     body = as_json(published)
     row = {name: body.get(name) for name in ("step", "index", "type", "job")}
-    return row | {"body": json_text(body)}
+    return row | {"time": published.time, "body": json_text(body)}

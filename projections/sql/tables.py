@@ -99,14 +99,17 @@ decisions = Table(
     metadata,
     _key("step"),
     _key("index"),
+    *_required(BigInteger, "time"),
     *_required(AnyText, "type", "body"),
     *_optional(BigInteger, "job"),
     Index("decisions_by_job", "job", "step", "index"),
     Index("decisions_by_type", "type", "step", "index"),
+    Index("decisions_by_time", "time", "step"),
 )
 
 # Reports are made from the next tables. `accounting/entries.py` explains their columns.
-_OWNER, _DEMAND = ("pool", "budget", "user"), ("asked", "held", "asked_free", "held_free")
+_OWNER = ("pool", "budget", "user")
+LEVELS = ("asked", "held", "asked_free", "held_free", "cpus", "cpus_free")
 
 # Each row is a `DemandChange`.
 shifts = Table(
@@ -114,7 +117,7 @@ shifts = Table(
     metadata,
     *map(_key, ("time", "step", "number")),
     *_required(AnyText, *_OWNER),
-    *_required(BigInteger, *_DEMAND, "runs", "preemptions", "declared", "used", "lost"),
+    *_required(BigInteger, *LEVELS, "runs", "preemptions", "declared", "used", "lost"),
 )
 
 # The total demand at each midnight, so that a report reads at most a day of earlier changes.
@@ -123,7 +126,7 @@ openings = Table(
     metadata,
     *map(_key, ("time", "step", "number")),
     *_required(AnyText, *_OWNER),
-    *_required(BigInteger, *_DEMAND),
+    *_required(BigInteger, *LEVELS),
 )
 
 supply = Table(
@@ -142,6 +145,15 @@ shares = Table(
     _key("step"),
     *_required(BigInteger, "time"),
     *_required(Double, "share"),
+)
+
+prices = Table(
+    "prices",
+    metadata,
+    _key("pool", AnyText),
+    _key("step"),
+    *_required(BigInteger, "time"),
+    *_required(Double, "gpu_hour_price", "cpu_hour_price"),
 )
 
 # Each row is a `StandingSample`. With `shares`, this is the history of each budget.
@@ -173,7 +185,7 @@ repairs = Table(
     *_required(AnyText, "pool", "ending"),
 )
 
-ACCOUNTING = (shifts, openings, supply, shares, standings, waits, repairs)
+ACCOUNTING = (shifts, openings, supply, shares, prices, standings, waits, repairs)
 PROJECTIONS = (jobs, runs, late_output, decisions, *ACCOUNTING)
 
 # `digest` is the SHA-256 of the secret. A revoked token stays, so its id is never given again.

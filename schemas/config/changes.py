@@ -5,6 +5,7 @@ The API, the command line and the audit all describe a change in the words that 
 
 from collections.abc import Container, Iterable, Iterator
 from enum import StrEnum
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -170,6 +171,28 @@ def describe_budget(budget: Budget) -> str:
     purpose = budget.purpose or None
     change = BudgetChange(Verb.SET, "", budget.weight, None, purpose, budget.order, budget.caps)
     return ", ".join((*_describe_settings(change), *(["closed"] if budget.closed else [])))
+
+
+def describe_weight_in(pool: str, weight: float | None) -> str:
+    return f"{'no weight of its own' if weight is None else f'weight {weight:g}'} in pool {pool}"
+
+
+def describe_replaced(config: Config, change: BudgetChange) -> str:
+    """The values in `config` that this change overwrites or removes."""
+    budget = next((each for each in config.budgets if each.name == change.budget), None)
+    if budget is None or change.verb not in (Verb.SET, Verb.REMOVE):
+        return ""
+    if change.verb is Verb.REMOVE:
+        return describe_budget(budget)
+    budgets = config.budgets_in(change.pool) if change.pool else config.budgets
+    old: dict[str, Any] = {
+        "weight": next(each.weight for each in budgets if each.name == budget.name),
+        "purpose": budget.purpose,
+        "order": config.orders()[budget.name],
+        "caps": budget.caps or Caps(),
+    }
+    replaced = {name: value for name, value in old.items() if getattr(change, name) is not None}
+    return ", ".join(_describe_settings(replace(change, **replaced)))
 
 
 def _describe_settings(change: BudgetChange) -> Iterator[str]:

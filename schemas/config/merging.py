@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from tenure.schemas.config.changes import describe_budget
+from tenure.schemas.config.changes import describe_budget, describe_weight_in
 from tenure.schemas.config.cluster import ROOT, Budget, Config, is_within, parent_of
 from tenure.schemas.config.pools import PoolConfig, Weight
 
@@ -107,7 +107,7 @@ class Merge:
             if name not in budgets:  # One side removed it, so a new weight for it is a conflict.
                 is_new = {ours.get(name), theirs.get(name)} - {None, base.get(name)}
                 weight, is_conflict = None, bool(is_new)
-            descriptions = (_weight_in(pool, side.get(name)) for side in (theirs, ours))
+            descriptions = (describe_weight_in(pool, side.get(name)) for side in (theirs, ours))
             if is_conflict or weight != ours.get(name):
                 differences = self.conflicts if is_conflict else self.kept
                 differences.append(Difference(name, *descriptions))
@@ -130,7 +130,3 @@ def _pick(base: T, ours: T, theirs: T) -> tuple[T, bool]:
 
 def _is_open_in_closed(budgets: dict[str, Budget], parent: str, name: str) -> bool:
     return budgets[parent].closed and not budgets[name].closed
-
-
-def _weight_in(pool: str, weight: float | None) -> str:
-    return f"{'no weight of its own' if weight is None else f'weight {weight:g}'} in pool {pool}"

@@ -1,4 +1,4 @@
-"""A pool's settings: its own weights, how it packs jobs, and the tiers from which it can grow."""
+"""A pool's settings: its weights and prices, how it packs jobs, and the tiers it can grow from."""
 
 import math
 from collections.abc import Collection, Iterator
@@ -58,6 +58,7 @@ class PoolConfig(Frozen, frozen=True):
     If it is `by_request`, it takes only jobs that name it. `topology` lists the labels that group
     its hosts, from the narrowest to the widest. `spending_cap` is the most that its tiers may cost
     in any `spending_period`. A `max_min_runtime` or `grace` that is null is the policy's.
+    The two prices are what reports charge for an hour of one GPU, and of one CPU without a GPU.
     """
 
     name: str
@@ -72,6 +73,8 @@ class PoolConfig(Frozen, frozen=True):
     spending_period: Millis = 30 * DAY
     max_min_runtime: Millis | None = None
     grace: Millis | None = None
+    gpu_hour_price: float = 0.0
+    cpu_hour_price: float = 0.0
 
     def tier(self, name: str) -> Tier | None:
         return next((tier for tier in self.tiers if tier.name == name), None)
@@ -108,8 +111,9 @@ def _one_pool_faults(pool: PoolConfig, budgets: Collection[str]) -> Iterator[str
     for name in pool.shrink_order:
         if name not in names:
             yield f"shrink_order names {name!r}, which is none of its tiers. Remove it."
-    if not 0 <= (pool.spending_cap or 0) <= MAX_MONEY:
-        yield "spending_cap is out of range. Use a number from 0 up."
+    for name in ("spending_cap", "gpu_hour_price", "cpu_hour_price"):
+        if not 0 <= (getattr(pool, name) or 0) <= MAX_MONEY:
+            yield f"{name} is out of range. Use a number from 0 to {MAX_MONEY:,.0f}."
     if not SECOND <= pool.spending_period <= LONGEST_DURATION:
         yield "spending_period is out of range. Use 1s to 100 years."
     for name in ("max_min_runtime", "grace"):

@@ -130,7 +130,8 @@ class ChangeResult(Frozen, frozen=True):
 class PastChange(Frozen, frozen=True):
     """A change that was made. `by` is empty if the scheduler made it.
 
-    `budget` is the budget's current name, while `text` uses the names of that time.
+    `budget` is the budget's current name, while `text` uses the names of that time. It is
+    empty for a pool's prices. `was` has the values that the change replaced, if any.
     """
 
     time: float
@@ -138,6 +139,7 @@ class PastChange(Frozen, frozen=True):
     text: str
     by: str
     reason: str
+    was: str = ""
 
 
 class EditView(Frozen, frozen=True):

@@ -94,3 +94,5 @@ class PoolView(Frozen, frozen=True):
     spending_period: float
     max_min_runtime: float
     grace: float
+    gpu_hour_price: float = 0
+    cpu_hour_price: float = 0

@@ -21,13 +21,19 @@ class Grouping(StrEnum):
 
 
 class Figures(Frozen, frozen=True):
-    """The metrics of a budget's subtree, a user, a pool, or everything that the report covers.
+    """The metrics of a budget's subtree, a user, a pool, a pair of those, or the whole report.
+
+    `budget`, `user` and `pool` say which, and `name` joins them. In a pair, a budget stands for
+    its own jobs alone, so that the rows add up to the total.
 
     Owned and healthy GPU-hours are always those of the whole pools. Held ones include the
     unallocated. `share` is the budget's mean fraction of the pools. `measured_part` is the fraction
-    of the held GPU-hours whose load is known, and `utilization` covers only those. The last five
-    fields count the runs that ended in the period. Lost GPU-hours are those whose work was thrown
-    away then, so some may have been held before it.
+    of the held GPU-hours whose load is known, and `utilization` covers only those. Protection,
+    `runs` and `preemptions` count the runs with GPUs that ended in the period. Lost GPU-hours are
+    those whose work was thrown away then, so some may have been held before it.
+
+    `held_cpu_hours` are those of jobs and roles with no GPU. `cost` is `gpu_cost` plus `cpu_cost`,
+    and `unallocated_cost` is the part of it that unallocated runs made.
     """
 
     name: str
@@ -54,6 +60,34 @@ class Figures(Frozen, frozen=True):
     runs: int
     preemptions: int
     lost_gpu_hours: float = 0
+
+    held_cpu_hours: float = 0
+    gpu_cost: float = 0
+    cpu_cost: float = 0
+    unallocated_cost: float = 0
+    cost: float = 0
+
+    budget: str | None = None
+    user: str | None = None
+    pool: str | None = None
+
+
+class PricePeriod(Frozen, frozen=True):
+    """A part of a report's period in which a pool had these prices."""
+
+    pool: str
+    since: float
+    until: float
+    gpu_hour_price: float
+    cpu_hour_price: float
+
+
+class Move(Frozen, frozen=True):
+    """A budget moved in a report's period. What it used before `time` is under its old name."""
+
+    time: float
+    budget: str
+    to: str
 
 
 class Spread(Frozen, frozen=True):
@@ -113,7 +147,8 @@ class Series(Frozen, frozen=True):
 class Report(Frozen, frozen=True):
     """A report. Its period is the one that was asked for, cut to the time that the cluster existed.
 
-    Rows of budgets are in the order of the tree. Other rows are sorted by the GPU time they held.
+    Rows of budgets are in the order of the tree. Other rows are sorted by the GPU time they held,
+    and pairs by their names. `prices` is empty if no pool had a price in the period.
     """
 
     since: float
@@ -127,6 +162,9 @@ class Report(Frozen, frozen=True):
     waits: list[Waits]
     repairs: Repairs
     series: Series | None = None
+    then_by: Grouping | None = None
+    prices: Sequence[PricePeriod] = ()
+    moves: Sequence[Move] = ()
 
 
 class Scope(StrEnum):

@@ -116,7 +116,7 @@ class BaseClient(ABC):
             await self._transport.sleep(pause)
             self._finder.invalidate()
 
-    async def _page(self, path: str, page: type[T], follow: bool, **query: str | int | None) -> T:
+    async def _page(self, path: str, page: type[T], follow: bool, **query: str | float | None) -> T:
         """The next page of output or decisions. With `follow`, wait for it through any outage."""
         wait, retry_for = (MAX_WAIT_SECONDS, FOR_EVER) if follow else (None, None)
         asked = request("GET", path, None, False, **query, wait=wait)

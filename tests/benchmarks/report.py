@@ -43,12 +43,12 @@ def entries_of(job, submitted, dice):
             (ended, DemandChange(-WHOLE, -WHOLE, runs=1)),
         )
     ):
-        yield StepEntries(3 * job + number, when, {}, {owner: change}, {}, {}, waits, [])
+        yield StepEntries(3 * job + number, when, {}, {owner: change}, {}, {}, waits, [], {})
 
 
 async def fill(database, jobs):
     dice, shares = Random(1), {owner[:2]: 1 / 15 for owner in OWNERS}
-    entries = [StepEntries(0, START, {}, {}, {"default": GpuCount(1024, 1024)}, shares, {}, [])]
+    entries = [StepEntries(0, START, {}, {}, {"default": GpuCount(1024, 1024)}, shares, {}, [], {})]
     for job in range(1, jobs + 1):
         entries += entries_of(job, START + MONTH * job // jobs, dice)
         if job % JOBS_AT_ONCE == 0 or job == jobs:

@@ -1,10 +1,44 @@
 """The examples, against `tenure up` on a real broker and PostgreSQL."""
 
+import asyncio
+import json
 import os
 import re
 
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+
+from tests.docs.manual import PAGES
 from tests.support.examples import EXAMPLES, launch, run_example, subscribe
 from tests.support.live import LiveCluster, pretend_config
+from tests.support.waiting import PATIENCE_SECONDS
+
+
+async def answers_to_json(kafka, records, count):
+    """The first admissions and refusals after these records are sent, all without Avro."""
+    servers = {"bootstrap_servers": kafka.bootstrap}
+    topic, answers = f"{kafka.prefix}tenure.decisions.json", []
+    reading = AIOKafkaConsumer(topic, isolation_level="read_committed", **servers)
+    async with asyncio.timeout(PATIENCE_SECONDS), reading, AIOKafkaProducer(**servers) as producer:
+        await reading.position(*reading.assignment())
+        for record in records:
+            await producer.send_and_wait(f"{kafka.prefix}tenure.jobs", record.encode())
+        while len(answers) < count:
+            decision = json.loads((await reading.getone()).value)
+            answers += [decision] if decision["type"] in ("admit", "refuse") else []
+    return answers
+
+
+def check_a_launcher_with_no_avro(lab, kafka):
+    (script,) = (each for each in PAGES["integrators.md"].code("sh") if "job_submitted" in each)
+    shown = re.search(r"^\{.*", script, re.MULTILINE)[0]
+    records = [shown.replace('"gpus"', '"gpu"'), "{", shown, shown]
+    typo, garbage, admit, again = asyncio.run(answers_to_json(kafka, records, len(records)))
+    assert (typo["refusal"], typo["user"], typo["key"]) == ("unreadable", "user1", "sweep-8")
+    assert "Did you mean gpus?" in typo["reason"] and garbage["refusal"] == "unreadable"
+    assert (again["refusal"], again["job"]) == ("repeated", admit["job"])
+    job = lab.await_state(admit["job"], "succeeded")
+    assert (job["gpus"], job["min_runtime"], lab.output(job["id"])) == (2, 600, "hi\n")
+    lab.tenure("audit", "verify")
 
 
 def test_a_launcher_learns_its_outcome_and_a_subscriber_sees_it(tmp_path, kafka, postgres):
@@ -34,6 +68,8 @@ def test_a_launcher_learns_its_outcome_and_a_subscriber_sees_it(tmp_path, kafka,
             assert "Finish job 2" in next(lines)
         stale = run_example("subscriber.py", "--after", "9999", env=lab.env)
         assert not stale.stdout and "no such offset" in stale.stderr
+
+        check_a_launcher_with_no_avro(lab, kafka)
 
 
 def test_a_wrong_prefix_is_named(kafka):

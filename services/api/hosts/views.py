@@ -76,6 +76,8 @@ def _pool_view(cluster: Cluster, pool: Pool, now: Millis) -> PoolView:
         spending_period=seconds(pool.config.spending_period),
         max_min_runtime=seconds(policy.max_min_runtime),
         grace=seconds(policy.grace),
+        gpu_hour_price=pool.config.gpu_hour_price,
+        cpu_hour_price=pool.config.cpu_hour_price,
     )
 
 

@@ -7,11 +7,12 @@ from typing import Any
 from litestar import get
 from litestar.params import FromQuery
 
+from tenure.schemas.decision_json import decision_types
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.http.protocol import DecisionPage, JournalPage, JournalRecord
 from tenure.services.api.auth.roles import Action, redacted_command
-from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.checks import Wait, Whole, unix_time
 from tenure.services.api.replica.follower import EVERY_STEP, THE_LOG, with_timeout
 from tenure.services.api.replica.notifier import deadline_in, notified
 from tenure.services.api.request import ApiRequest
@@ -27,10 +28,17 @@ async def list_decisions(
     request: ApiRequest,
     cursor: FromQuery[str] = "",
     job: FromQuery[str | None] = None,
+    since: FromQuery[float | None] = None,
+    type: FromQuery[list[str] | None] = None,
     wait: Wait = 0,
 ) -> DecisionPage:
-    """List decisions in order, after `cursor`: the `STEP.INDEX` of the last one read."""
+    """List decisions in order, after `cursor`: the `STEP.INDEX` of the last one read.
+
+    `since` is a Unix time. `type` may be repeated, or hold several types with commas between.
+    """
     backend, (step, index), deadline = request.backend, _parse_cursor(cursor), deadline_in(wait)
+    start = None if since is None else unix_time("since", since)
+    types = decision_types(name for text in type or () for name in text.split(","))
     id = None
     if job is not None:
         reference = await backend.names.resolve(job, request.user.user)
@@ -38,7 +46,10 @@ async def list_decisions(
     with backend.notifier.subscribe(EVERY_STEP if id is None else id) as changed:
         while True:
             history = await backend.lookup.history()
-            if found := await history.decisions_after(step, index, id, PAGE_DECISIONS):
+            found = await history.decisions_after(
+                step, index, id, PAGE_DECISIONS, since=start, types=types
+            )
+            if found:
                 for decision in found:
                     _redact_commands(request.user, decision)
                 return DecisionPage(tuple(found), "{step}.{index}".format_map(found[-1]))

@@ -40,19 +40,22 @@ async def get_report(
     budget: FromQuery[str | None] = None,
     user: FromQuery[str | None] = None,
     by: FromQuery[Grouping] = Grouping.BUDGET,
+    then_by: FromQuery[Grouping | None] = None,
     interval: FromQuery[float | None] = None,
 ) -> Report:
-    """Report availability, occupancy, impact and utilization between two Unix times.
+    """Report availability, occupancy, impact, utilization and cost between two Unix times.
 
     By default the period is the policy's window, ending now. A `budget` includes its subtree.
     Giving an `interval` in seconds adds time series. It is rounded up to a divisor of an hour, or
-    to whole hours.
+    to whole hours. With `then_by`, each row is a pair, such as a budget and a user.
     """
     backend = request.backend
     checks.check_text("pool", pool)
     checks.check_text("budget", budget)
     if user is not None:
         checks.check_user(user)
+    if then_by is by:
+        raise BadInput(f"the report is by {by} twice. Name two of {', '.join(Grouping)}.")
     now = backend.follower.now()
     end = now if until is None else checks.unix_time("until", until)
     window = backend.cluster.config.policy.window
@@ -60,7 +63,7 @@ async def get_report(
     if start >= min(end, now):
         raise BadInput("`since` is in the future, or not before `until`. Give an earlier time.")
     spacing = checks.duration("interval", interval)
-    query = ReportQuery(start, end, pool, budget or ROOT, user, by, spacing)
+    query = ReportQuery(start, end, pool, budget or ROOT, user, by, spacing, then_by)
     return await make_report(backend, query)
 
 

@@ -10,7 +10,12 @@ from tenure.schemas.usage import DEFAULT_USAGE_DAYS, USAGE_DAYS_KEPT
 from tenure.schemas.wording import plural
 from tenure.services.cli.commands.arguments import add_json, connect, duration, job_id
 from tenure.services.cli.output.phrases import percent
-from tenure.services.cli.output.report import print_report, print_rows_as_csv, print_series_as_csv
+from tenure.services.cli.output.report import (
+    note_moves,
+    print_report,
+    print_rows_as_csv,
+    print_series_as_csv,
+)
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note, print_json
 
@@ -27,8 +32,8 @@ def configure_report(parser: ArgumentParser) -> None:
     add("--pool", metavar="P", help="only this pool")
     add("--budget", metavar="B", help="only this budget and its subtree")
     add("--user", metavar="USER", help="only this user's jobs")
-    meaning = "what each row is (default: budget)"
-    add("--by", choices=[each.value for each in Grouping], default="budget", help=meaning)
+    meaning = f"what each row is: {', '.join(Grouping)}, or two as in budget,user (default: budget)"
+    add("--by", action="append", metavar="WHAT", help=meaning)
     add("--interval", type=duration, metavar="D", help="with --json or --csv, add a time series")
     add = parser.add_mutually_exclusive_group().add_argument
     add("--csv", action="store_true", help="print the rows as CSV, or with --interval the series")
@@ -38,8 +43,9 @@ def configure_report(parser: ArgumentParser) -> None:
 def run_report(args: Namespace) -> None:
     if args.interval is not None and not (args.json or args.csv):
         raise BadInput("a table cannot show the series of --interval. Add --csv or --json.")
-    filters = ("since", "until", "pool", "budget", "user", "by", "interval")
-    report = connect().report(args.period, **{name: getattr(args, name) for name in filters})
+    filters = ("since", "until", "pool", "budget", "user", "interval")
+    given = {name: getattr(args, name) for name in filters}
+    report = connect().report(args.period, by=args.by or Grouping.BUDGET, **given)
     if args.json:
         print_json(report)
     elif report.series:
@@ -48,6 +54,8 @@ def run_report(args: Namespace) -> None:
         print_rows_as_csv(report)
     else:
         print_report(report)
+    if not args.json:
+        note_moves(report)
 
 
 def configure_usage(parser: ArgumentParser) -> None:

@@ -10,7 +10,7 @@ from tenure.schemas.errors import TenureError
 from tenure.schemas.hosts import DEFAULT_POOL
 from tenure.schemas.http.budgets import BudgetView, CapsView
 from tenure.schemas.http.hosts import HostView, PoolView, TierView
-from tenure.schemas.units import format_seconds, format_size
+from tenure.schemas.units import format_price, format_seconds, format_size
 from tenure.schemas.wording import first_few, natural_key
 from tenure.services.cli.output.phrases import format_deadline, format_time, host_detail
 from tenure.services.cli.output.tables import print_table
@@ -167,6 +167,9 @@ def _pool_row(pool: PoolView) -> tuple[object, ...]:
 def _pool_notes(pool: PoolView) -> Iterator[str]:
     if pool.by_request:
         yield "by request only"
+    for unit, price in (("GPU", pool.gpu_hour_price), ("CPU", pool.cpu_hour_price)):
+        if price:
+            yield f"{format_price(price)} a {unit}-hour"
     if pool.tiers:
         cap = "" if pool.spending_cap is None else f" of {pool.spending_cap:,.2f}"
         yield f"spent {pool.spent:,.2f}{cap} in {format_seconds(pool.spending_period)}"

@@ -5,21 +5,27 @@ import sys
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
-from msgspec.structs import astuple
-
-from tenure.schemas.http.reports import Figures, Grouping, Repairs, Report, Series, Waits
-from tenure.schemas.units import format_seconds
+from tenure.schemas.http.reports import (
+    Figures,
+    Grouping,
+    PricePeriod,
+    Repairs,
+    Report,
+    Series,
+    Waits,
+)
+from tenure.schemas.units import format_price, format_seconds
 from tenure.schemas.wording import plural, printable
 from tenure.services.cli.output.phrases import percent
 from tenure.services.cli.output.tables import print_fields, print_table
-from tenure.services.cli.output.terminal import spreadsheet_safe
+from tenure.services.cli.output.terminal import note, spreadsheet_safe
 
-_USE_HEADINGS = (">GPU-HOURS", ">OWED", ">DELIVERED", ">UNALLOC", ">BUSY", ">PREEMPTED", ">LOST")
+_PRICE_HEADINGS = ("PRICES IN", "FROM", "UNTIL", ">GPU-HOUR", ">CPU-HOUR")
 _WAIT_HEADINGS = ("WAIT OF", ">STARTED", ">MEDIAN", ">P90", ">P99", ">LONGEST", ">NOT STARTED")
 
 
 def print_report(report: Report) -> None:
-    """Print the metrics of the whole period, then a row for each group, then the waits."""
+    """Print the metrics of the period, then a row for each group, the prices and the waits."""
     print_fields(
         ("period", f"{_local_time(report.since)} to {_local_time(report.until)}"),
         ("pool", report.pool),
@@ -27,13 +33,26 @@ def print_report(report: Report) -> None:
         ("user", report.user),
         *_metrics(report.total),
         ("repairs", _repairs(report.repairs)),
+        ("cost", _cost(report.total) if report.prices else None),
     )
     if report.rows:
         print()
         _print_rows(report)
+    if report.prices:
+        print()
+        print_table(_PRICE_HEADINGS, map(_price_row, report.prices))
     if waits := [each for each in report.waits if each.all.jobs]:
         print()
         print_table(_WAIT_HEADINGS, map(_wait_row, waits))
+
+
+def note_moves(report: Report) -> None:
+    sys.stdout.flush()
+    for move in report.moves:
+        note(
+            f"note: {move.budget} moved to {move.to} at {_local_time(move.time)}. "
+            f"What it used until then is under {move.budget}, and the rest under {move.to}."
+        )
 
 
 def _metrics(total: Figures) -> list[tuple[str, str]]:
@@ -82,27 +101,53 @@ def _repairs(repairs: Repairs) -> str:
     return f"{repairs.without_person:,} automatic, {repairs.with_person:,} by a person{broken}"
 
 
+def _cost(total: Figures) -> str:
+    cpus = f" and {total.cpu_cost:,.2f} for {_hours(total.held_cpu_hours)} CPU-hours"
+    unallocated = f"; unallocated runs make {total.unallocated_cost:,.2f} of it"
+    return (
+        f"{total.cost:,.2f}: {total.gpu_cost:,.2f} for {_hours(total.held_gpu_hours)} GPU-hours"
+        f"{cpus if total.held_cpu_hours else ''}{unallocated if total.unallocated_cost else ''}"
+    )
+
+
+def _groupings(report: Report) -> list[str]:
+    return [by.value for by in (report.by, report.then_by) if by]
+
+
 def _print_rows(report: Report) -> None:
-    rows: list[tuple[object, ...]]
-    if report.by is Grouping.BUDGET:
-        headings = ["BUDGET", ">SHARE", *_USE_HEADINGS, "PURPOSE"]
-        rows = [(r.name, percent(r.share), *_use_cells(r), r.purpose) for r in report.rows]
-    elif report.by is Grouping.POOL:
-        headings = ["POOL", ">AVAILABLE", ">OCCUPIED", *_USE_HEADINGS]
-        rows = [
-            (r.name, percent(r.availability), percent(r.occupancy), *_use_cells(r))
-            for r in report.rows
-        ]
-    else:
-        headings = ["USER", *_USE_HEADINGS]
-        rows = [(r.name, *_use_cells(r)) for r in report.rows]
-    print_table(headings, rows)
+    rows = [_cells(report, row) for row in report.rows]
+    print_table(list(rows[0]), (list(row.values()) for row in rows))
 
 
-def _use_cells(row: Figures) -> tuple[str | None, ...]:
-    parts = map(percent, (row.delivery, row.unallocated_part, row.utilization))
-    held, owed, lost = map(_hours, (row.held_gpu_hours, row.owed_gpu_hours, row.lost_gpu_hours))
-    return held, owed, *parts, f"{row.preemptions:,}", lost
+def _cells(report: Report, row: Figures) -> dict[str, str | None]:
+    """One row of the table, by heading."""
+    alone = None if report.then_by else report.by
+    cells: dict[str, str | None] = {by.upper(): getattr(row, by) for by in _groupings(report)}
+    if alone is Grouping.BUDGET:
+        cells[">SHARE"] = percent(row.share)
+    elif alone is Grouping.POOL:
+        cells |= {">AVAILABLE": percent(row.availability), ">OCCUPIED": percent(row.occupancy)}
+    cells |= {
+        ">GPU-HOURS": _hours(row.held_gpu_hours),
+        ">OWED": _hours(row.owed_gpu_hours),
+        ">DELIVERED": percent(row.delivery),
+        ">UNALLOC": percent(row.unallocated_part),
+        ">BUSY": percent(row.utilization),
+        ">PREEMPTED": f"{row.preemptions:,}",
+        ">LOST": _hours(row.lost_gpu_hours),
+    }
+    if report.total.held_cpu_hours:
+        cells[">CPU-HOURS"] = _hours(row.held_cpu_hours)
+    if report.prices:
+        cells[">COST"] = f"{row.cost:,.2f}"
+    if alone is Grouping.BUDGET:
+        cells["PURPOSE"] = row.purpose
+    return cells
+
+
+def _price_row(period: PricePeriod) -> tuple[str, ...]:
+    prices = map(format_price, (period.gpu_hour_price, period.cpu_hour_price))
+    return period.pool, _local_time(period.since), _local_time(period.until), *prices
 
 
 def _wait_row(waits: Waits) -> tuple[str | None, ...]:
@@ -123,15 +168,16 @@ def _hours(hours: float) -> str:
 
 
 def _local_time(time: float) -> str:
-    return f"{datetime.fromtimestamp(time):%Y-%m-%d %H:%M}"
+    return f"{datetime.fromtimestamp(time).astimezone():%Y-%m-%d %H:%M %Z}"
 
 
 def print_rows_as_csv(report: Report) -> None:
     """The last row, whose name is empty, is the total."""
     period = _iso_time(report.since), _iso_time(report.until)
-    rows = [*map(astuple, report.rows), ("", *astuple(report.total)[1:])]
-    headings = (report.by.value, *Figures.__struct_fields__[1:], "since", "until")
-    _print_csv(headings, ((*row, *period) for row in rows))
+    figures = (each for each in Figures.__struct_fields__ if each not in ("name", *Grouping))
+    fields = (*_groupings(report), *figures)
+    rows = ([getattr(row, each) for each in fields] for row in (*report.rows, report.total))
+    _print_csv((*fields, "since", "until"), ((*row, *period) for row in rows))
 
 
 def print_series_as_csv(series: Series) -> None:

@@ -1,5 +1,6 @@
 """Prints results on standard output, and notes on standard error."""
 
+import re
 import sys
 from collections.abc import Callable, Iterable
 from typing import TypeVar
@@ -48,5 +49,8 @@ def as_sentence(summary: str) -> str:
 
 
 def spreadsheet_safe(cell: str) -> str:
-    """Quote a CSV cell that a spreadsheet would run as a formula."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+    """Put an apostrophe before what a spreadsheet would run as a formula in a CSV cell.
+
+    In many countries a spreadsheet splits a line at each semicolon, so a cell can start there too.
+    """
+    return re.sub(r'(^|;)(?=[\s"]*[=+@-])', r"\1'", cell)

@@ -1,7 +1,7 @@
 """The calls that read what has happened: decisions, reports, usage and the journal."""
 
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -30,10 +30,21 @@ class HistoryCalls(BaseClient, Generic[Decisions]):
     _subscription_class: Callable[..., Decisions]
 
     def decisions(
-        self, cursor: str = "", *, job: JobId | None = None, follow: bool = False
+        self,
+        cursor: str = "",
+        *,
+        job: JobId | None = None,
+        follow: bool = False,
+        since: datetime | Duration | None = None,
+        types: str | Sequence[str] = (),
     ) -> Decisions:
-        """Decisions in order. With `follow` it waits for more: for ever, or until `job` ends."""
-        return self._subscription_class(self._decisions(cursor, job, follow), cursor)
+        """Decisions in order. With `follow` it waits for more: for ever, or until `job` ends.
+
+        `since` is a time, or a duration back from now. `types` are names such as "place".
+        """
+        start, _ = _bounds(None, since, None)
+        found = self._decisions(cursor, job, follow, start, _names_in(types))
+        return self._subscription_class(found, cursor)
 
     @call
     async def report(
@@ -45,15 +56,20 @@ class HistoryCalls(BaseClient, Generic[Decisions]):
         pool: str | None = None,
         budget: str | None = None,
         user: str | None = None,
-        by: Grouping | str = Grouping.BUDGET,
+        by: Grouping | str | Sequence[str] = Grouping.BUDGET,
         interval: Duration | None = None,
     ) -> Report:
-        """The four metrics for a `period` such as "last-month" or "7d", or between two times.
+        """Metrics and costs for a `period` such as "last-month" or "7d", or between two times.
 
-        By default it covers the policy's window. With an `interval` it has series too.
+        By default it covers the policy's window. With an `interval` it has series too. `by` may
+        name two groupings, as in "budget,user".
         """
-        if by not in list(Grouping):
-            raise BadInput(f"a report cannot be by {by!r}. Use one of {', '.join(Grouping)}.")
+        groupings = _names_in(by)
+        if not (0 < len(groupings) <= 2 and set(groupings) <= set(Grouping)):
+            raise BadInput(
+                f"a report cannot be by {','.join(groupings)!r}. "
+                f"Use one or two of {', '.join(Grouping)}."
+            )
         start, end = _bounds(period, since, until)
         asked = request(
             "GET",
@@ -64,7 +80,8 @@ class HistoryCalls(BaseClient, Generic[Decisions]):
             pool=pool,
             budget=budget,
             user=user,
-            by=str(by),
+            by=groupings[0],
+            then_by=groupings[1] if groupings[1:] else None,
             interval=in_seconds(interval),
         )
         return await self._ask(asked, Report)
@@ -93,21 +110,29 @@ class HistoryCalls(BaseClient, Generic[Decisions]):
         return await self._ask(request("GET", "journal", start=start), JournalPage)
 
     async def _decisions(
-        self, cursor: str, job: JobId | None, follow: bool
+        self, cursor: str, job: JobId | None, follow: bool, since: float | None, names: list[str]
     ) -> AsyncIterator["Published"]:
         # These load slowly, and most programs never need them.
-        from tenure.schemas.decision_json import from_json
+        from tenure.schemas.decision_json import decision_types, from_json
         from tenure.schemas.decisions import Finish
 
+        types = decision_types(names)
         if job is not None:
             job = await id_of(self, job, retry_for=FOR_EVER if follow else None)
         if follow and job is not None and cursor:  # The job may have ended before the cursor.
             follow = not has_ended(await JobCalls.job(self, job))
+        # Whoever follows a job must see its end, so its decisions are filtered only here.
+        until_end = follow and job is not None
+        filters = {} if until_end else {"since": since, "type": ",".join(types) or None}
         while True:
-            page = await self._page("decisions", DecisionPage, follow, cursor=cursor, job=job)
-            for published in map(from_json, page.decisions):
-                yield published
-                if follow and job is not None and isinstance(published.decision, Finish):
+            page = await self._page(
+                "decisions", DecisionPage, follow, cursor=cursor, job=job, **filters
+            )
+            for fields in page.decisions:
+                published = from_json(fields)
+                if fields["time"] >= (since or 0) and (not types or fields["type"] in types):
+                    yield published
+                if until_end and isinstance(published.decision, Finish):
                     return
             if not (follow or page.decisions):
                 return
@@ -136,6 +161,12 @@ class Subscription(Iterator["Published"]):
         published = next(self._decisions)
         self.cursor = f"{published.step}.{published.index}"
         return published
+
+
+def _names_in(names: str | Sequence[str]) -> list[str]:
+    """Each text may hold several names, with commas between."""
+    texts = [names] if isinstance(names, str) else names
+    return [name.strip() for text in texts for name in str(text).split(",")]
 
 
 def _bounds(

@@ -56,7 +56,7 @@ def _submit(cluster: Cluster, now: Millis, event: e.JobSubmitted) -> Iterator[d.
 
 def _unreadable(cluster: Cluster, now: Millis, event: e.Unreadable) -> Iterator[d.Decision]:
     reason = f"a record of {event.size:,} bytes is no event: {event.fault}"
-    yield d.Refuse(d.Refusal.UNREADABLE, reason)
+    yield d.Refuse(d.Refusal.UNREADABLE, reason, None, event.user, event.key)
 
 
 _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decision]]] = {

@@ -44,7 +44,6 @@ def _empty_projections() -> None:
     verb = "DELETE FROM" if op.get_bind().dialect.name == "sqlite" else "TRUNCATE"
     for table in KEPT_PROJECTIONS.split():
         op.execute(f"{verb} {table}")
-    op.drop_column("decisions", "time")
     op.drop_column("position", "log")
     op.execute('ALTER TABLE position RENAME COLUMN "offset" TO cleared_at')
     op.execute("UPDATE position SET cleared_at = step, step = 0, time = 0, hash = ''")

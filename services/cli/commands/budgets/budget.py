@@ -67,7 +67,7 @@ def configure_budget(parser: ArgumentParser) -> None:
     for name, (verb, summary) in CHANGES.items():
         _add_change(add_action(name, _change, summary), verb)
     changes = add_action("changes", _list_planned, "list the changes that are yet to start or end")
-    history = add_action("history", _list_history, "show who changed what, and why")
+    history = add_action("history", _list_history, "show who changed what, from what, and why")
     for listing in (changes, history):
         listing.add_argument("budget", nargs="?", metavar="BUDGET", help="only in this subtree")
     meaning = "show only the latest N changes (default: 200)"
@@ -178,8 +178,13 @@ def _list_history(args: Namespace) -> None:
 
 
 def _print_history(past: list[PastChange]) -> None:
-    rows = ((format_time(c.time), c.by or None, _with_reason(c.text, c.reason)) for c in past[::-1])
-    print_table(("TIME", "BY", "CHANGE"), rows)
+    print_table(("TIME", "BY", "CHANGE"), map(_history_row, reversed(past)))
+
+
+def _history_row(change: PastChange) -> tuple[object, ...]:
+    was = f"; was {change.was}" if change.was else ""
+    text = _with_reason(change.text, change.reason) + was
+    return format_time(change.time), change.by or None, text
 
 
 def _with_reason(text: str, reason: str) -> str:

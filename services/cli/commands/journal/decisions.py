@@ -17,13 +17,17 @@ KIND_WIDTH = 11  # All but the rarest kinds of decision fit in this.
 def configure_decisions(parser: ArgumentParser) -> None:
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing new ones")
     parser.add_argument("--job", type=job_id, metavar="ID", help="only those about this job")
+    parser.add_argument("--since", metavar="TIME", help="start at 2026-03-01T14:30, or 2h ago")
+    meaning = "only these types, such as place,preempt; may be repeated"
+    parser.add_argument("--type", action="append", metavar="TYPE", help=meaning)
     add_json(parser, "print one JSON object a line")
 
 
 def run_decisions(args: Namespace) -> None:
     client = connect(patient=args.follow)
     job = args.job and client.job(args.job).id
-    for published in client.decisions(job=job, follow=args.follow):
+    found = client.decisions(job=job, follow=args.follow, since=args.since, types=args.type or ())
+    for published in found:
         if args.json:
             print_json(as_json(published))
         else:
