@@ -17,7 +17,7 @@ from msgspec import inspect as types
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.decision_json import INWARD
 from tenure.schemas.errors import BadInput
-from tenure.schemas.events import JobEvent
+from tenure.schemas.events import JobEvent, JobSubmitted
 from tenure.schemas.frozen import snake_case
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.wording import did_you_mean
@@ -35,11 +35,6 @@ class BadJsonEvent(Undecodable):
         self.user, self.key = _short_text(given.get("user")), _short_text(given.get("key"))
 
 
-def is_json(value: bytes) -> bool:
-    """An Avro record starts with the bytes C3 01, so it is never taken for JSON."""
-    return value.removeprefix(codecs.BOM_UTF8).lstrip().startswith((b"{", b"["))
-
-
 def job_event_from(value: bytes, check: Callable[[JobEvent], object]) -> JobEvent:
     """`check` may refuse the event by raising `BadInput`."""
     try:
@@ -49,13 +44,16 @@ def job_event_from(value: bytes, check: Callable[[JobEvent], object]) -> JobEven
             error if isinstance(error, msgspec.DecodeError) else "not UTF-8, or nested too deeply"
         )
         raise Undecodable(
-            f"it is not one JSON object ({fault}). Send each event as a record, on one line."
+            f"it is neither a JSON object nor Avro that starts with C3 01 ({fault}). "
+            "Send each event as one record, which for kcat is one line."
         ) from None
     try:
         kind = _events().get(str(fields.pop("type", "")))
         if kind is None:
             raise BadInput(f"its `type` must be one of {', '.join(_events())}.")
         event: JobEvent = msgspec.convert(_in_stored_units(fields, kind, "$"), kind.cls)
+        if isinstance(event, JobSubmitted) and event.request.command is None:
+            raise BadInput("`$.request` has no `command`. Give one, with `argv` and `folder`.")
         check(event)
     except (BadInput, msgspec.ValidationError) as error:
         raise BadJsonEvent(str(error), fields.get("request")) from None

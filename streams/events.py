@@ -11,12 +11,13 @@ from tenure.schemas.avro.codec import (
     ADMIN_EVENTS,
     HOST_EVENTS,
     JOB_EVENTS,
+    MARKER,
     USAGE_EVENTS,
     Codec,
     Undecodable,
 )
 from tenure.schemas.errors import BadInput
-from tenure.schemas.event_json import BadJsonEvent, is_json, job_event_from
+from tenure.schemas.event_json import BadJsonEvent, job_event_from
 from tenure.schemas.events import (
     AdminEvent,
     ConfigChanged,
@@ -114,7 +115,7 @@ def decode_event(record: Record) -> Event:
     """Never raises. A record that cannot be decoded becomes an `Unreadable` event."""
     value = record.value
     try:
-        if record.topic == Topic.JOBS and is_json(value):
+        if record.topic == Topic.JOBS and not value.startswith(MARKER):
             return _decode_json(value)
         event: Event = _decode_bounded(INPUT_CODECS[record.topic], value)
     except Undecodable as fault:

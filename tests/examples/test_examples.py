@@ -29,7 +29,7 @@ async def answers_to_json(kafka, records, count):
 
 
 def check_a_launcher_with_no_avro(lab, kafka):
-    (script,) = (each for each in PAGES["integrators.md"].code("sh") if "job_submitted" in each)
+    (script,) = (each for each in PAGES["integrators.md"].code("sh", "") if "job_submitted" in each)
     shown = re.search(r"^\{.*", script, re.MULTILINE)[0]
     records = [shown.replace('"gpus"', '"gpu"'), "{", shown, shown]
     typo, garbage, admit, again = asyncio.run(answers_to_json(kafka, records, len(records)))
@@ -43,7 +43,8 @@ def check_a_launcher_with_no_avro(lab, kafka):
 
 def test_a_launcher_learns_its_outcome_and_a_subscriber_sees_it(tmp_path, kafka, postgres):
     env = {"TENURE_KAFKA": kafka.bootstrap, "TENURE_KAFKA_PREFIX": kafka.prefix}
-    with LiveCluster(tmp_path, pretend_config(), flags=["--database", postgres], env=env) as lab:
+    config = pretend_config(budgets={"vision": 1})
+    with LiveCluster(tmp_path, config, flags=["--database", postgres], env=env) as lab:
 
         def submit(key, *arguments):
             return launch("--user", "vision0", "--key", key, *arguments, env=lab.env, cwd=tmp_path)

@@ -104,3 +104,24 @@ def test_its_backup_is_restored(release, answers, new_cluster):
         (cluster.folder / "backup.avro").write_bytes(archive.extractfile("backup.avro").read())
     restored = cluster.json("audit", "import", "backup.avro", "--head", answers["head"])
     assert restored["store"] and restored["head"] == answers["head"]
+
+
+def test_a_price_leaves_its_past_as_it_was(opened, answers):
+    cluster = opened(HOUR)
+    until = answers["time"]
+
+    def past():
+        return cluster.json("report", "--until", until, "--by", "user,pool")
+
+    before, held = past(), 0
+    for job in map(cluster.client.job, range(1, answers["held"] + 1)):
+        lengths = (min(run.end or until, until) - run.start for run in job.runs)
+        held += job.gpus * sum(max(0, length) for length in lengths)
+    assert before["total"]["held_gpu_hours"] == pytest.approx(held / HOUR, abs=1e-4) and held
+    file = cluster.folder / "priced.toml"
+    file.write_text(
+        f"{cluster.client.configuration().lasting}\n[pools.default]\ngpu_hour_price = 9"
+    )
+    cluster.tenure("apply", file, "--yes")
+    cluster.tenure("run", "--gpus", 1, "--budget", "vision", "--", "true")
+    assert past() == before and cluster.json("report")["total"]["cost"] > 0

@@ -65,6 +65,7 @@ def test_controls_are_read_and_other_topics_take_no_json():
         ({"grace": True}, "must be a number of seconds"),
         ({"time_limit": 1e308}, "must be a number of seconds"),
         ({"needs": {"gpu_part": -1}}, "from 0 to 1"),
+        ({"command": None}, "has no `command`"),
         ({"command": "train hunter2"}, "at `$.request.command`"),
         ({"command": COMMAND | {"argv": "train hunter2"}}, "at `$.request.command.argv`"),
         ({"command": {"argv": ["train"]}}, "missing required field `folder`"),
@@ -98,6 +99,10 @@ def test_garbage_is_unreadable(value):
         None,
         None,
     )
+
+
+def test_plain_text_is_told_of_both_forms():
+    assert "neither a JSON object nor Avro" in decoded(b"train --gpus 8").fault
 
 
 def test_avro_is_never_taken_for_json():

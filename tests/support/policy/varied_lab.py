@@ -84,7 +84,7 @@ class VariedLab(RandomLab):
             tiers=tiers,
             spending_cap=pick((None, 100.0)) if self.faults else None,
             spending_period=DAY,
-            gpu_hour_price=self.number % 3,
+            gpu_hour_price=1 + self.number % 3,
         )
         jobs = JobSettings(webhooks=(WEBHOOK,))
         config = replace(config, budgets=tuple(budgets), pools=(other,), jobs=jobs)
