@@ -56,6 +56,8 @@ from tenure.streams.topics import Topic
 
 MAX_DETAIL_LENGTH = 4096
 LATEST_TIME = 2**47  # in the year 6429, which a reader can still write as a date
+# An agent of protocol 1 ignores these fields of a command, and so would run the job wrongly.
+_NEED_PROTOCOL_2 = ("snapshot", "roles", "endpoints")
 
 
 @post("/agent/{host:str}/join", action=Action.BE_AGENT, status_code=200)
@@ -126,9 +128,10 @@ async def heartbeat(request: ApiRequest, host: FromPath[str]) -> None:
 async def get_launch(request: ApiRequest, host: FromPath[str], id: FromPath[int]) -> Launch:
     """Get the command and environment of a job that is placed on this host."""
     launch = await launch_details(request.backend, host, id)
-    if launch.command.snapshot and request.headers.get(PROTOCOL_HEADER) == "1":
-        # It would run the job in the folder itself, on whatever code is there now.
-        raise BadInput(f"job {id} has a snapshot, and {host}'s agent is too old. Upgrade it.")
+    if request.headers.get(PROTOCOL_HEADER) == "1":
+        for field in _NEED_PROTOCOL_2:
+            if getattr(launch.command, field):
+                raise BadInput(f"{host}'s agent is too old for job {id}'s `{field}`. Upgrade it.")
     return launch
 
 

@@ -11,6 +11,7 @@ OWNER = "nobody" if os.geteuid() == 0 else getpass.getuser()  # A root agent run
 CONFIG = "[budgets]\na = 1\nb = 1\n[policy]\ndebug_lane = false\n"
 TRAINER = """
 echo "{version} code, run $TENURE_RUN, seed $SEED$ON_LAPTOP, as $(id -un)" >> "$TENURE_RESULTS/log"
+echo "$API_KEY" >> "$TENURE_RESULTS/keys"
 [ "$TENURE_RUN" != 1 ] || {{ echo training; exec sleep 1000; }}
 """
 
@@ -44,7 +45,9 @@ def test_a_preempted_job_finishes_on_its_first_code_and_its_results_come_home(
     laptop = elsewhere(token, wrapper=in_private_mount(disk, project))
     agent.await_line()
 
-    flags = "--snapshot", "--clean-env", "--env", "SEED=7", "--budget", "a", "--min-runtime", 0
+    laptop.tenure("secret", "set", "API_KEY", typed="hush\n")
+    flags = "--snapshot", "--clean-env", "--env", "SEED=7", "--secret", "API_KEY"
+    flags += "--budget", "a", "--min-runtime", 0
     job = laptop.submit(*flags, "--suspend", "never", "--gpus", 8, "--", "sh", "train.sh")
     wait_until(lambda: "training" in head.output(job), "the first run")
     write_files(disk, {"train.sh": TRAINER.format(version="edited")})
@@ -57,4 +60,4 @@ def test_a_preempted_job_finishes_on_its_first_code_and_its_results_come_home(
     assert (ended.options.commit, ended.folder) == (commit, str(project))
     assert head.url.startswith("https://") and files_in(project) == {}
     lines = (f"first code, run {run}, seed 7, as {OWNER}\n" for run in (1, 2))
-    assert files_in(disk / "results") == {"log": "".join(lines)}
+    assert files_in(disk / "results") == {"log": "".join(lines), "keys": "hush\nhush\n"}

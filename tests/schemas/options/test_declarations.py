@@ -38,6 +38,7 @@ EXAMPLES = {
     "labels": ("rack=r7|r8", "ssd"),
     "env": ("SEED=7", "TAGS=a,b"),
     "stop_signal": "USR1",
+    "notify": ("started", "failed"),
     "runtime": "podman",
     "mounts": ("/data:/in:ro", "/scratch"),
     "roles": ROLES.from_text("trainer gpus=2 leader; reward cpus=4 label=ssd"),

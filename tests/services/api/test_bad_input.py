@@ -134,6 +134,13 @@ async def test_a_shell_that_could_never_start_is_refused_at_once(lab):
         assert f"takes no `{field}`" in await lab.admin.refusal(400, "POST", "jobs", asked)
 
 
+async def test_an_agent_that_knows_no_roles_is_not_given_a_job_that_has_them(lab):
+    await lab.admin.submit(roles={"trainer": {"gpus": 1}})
+    headers = {PROTOCOL_HEADER: "1"}
+    status, answer = await lab.admin.send("GET", "/v1/agent/h-1/jobs/1/launch", None, headers)
+    assert status == 400 and "too old for job 1's `roles`" in answer["error"]
+
+
 async def test_an_agents_protocol_is_checked_before_its_request(lab):
     for protocol, status, says in (
         (PROTOCOL + 1, 412, "too new"),

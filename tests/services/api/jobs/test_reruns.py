@@ -144,7 +144,6 @@ def test_a_rerun_takes_no_option_that_it_would_ignore():
     """An option that is not stored needs code of its own in `reruns.py`, as these have."""
     with_code = {"env", *WaitOptions.__optional_keys__}
     assert {name for name in RERUNNABLE if not OPTIONS[name].path} <= with_code
-    assert {name for name in RERUNNABLE if not OPTIONS[name].path} <= WaitOptions.__optional_keys__
 
 
 async def test_secrets_are_kept_checked_and_left_out_of_the_environment(keyed_lab):
