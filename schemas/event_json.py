@@ -44,7 +44,7 @@ def job_event_from(value: bytes, check: Callable[[JobEvent], object]) -> JobEven
             error if isinstance(error, msgspec.DecodeError) else "not UTF-8, or nested too deeply"
         )
         raise Undecodable(
-            f"it is neither a JSON object nor Avro that starts with C3 01 ({fault}). "
+            f"it does not start with C3 01, as Avro does, and is not one JSON object ({fault}). "
             "Send each event as one record, which for kcat is one line."
         ) from None
     try:

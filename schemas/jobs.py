@@ -94,6 +94,10 @@ class Command(Frozen, frozen=True):
     secrets: tuple[str, ...] = ()
     notify: tuple[str, ...] = ()
     notify_to: str = ""
+    snapshot: bool = False
+    snapshot_id: str = ""
+    commit: str = ""
+    clean_env: bool = False
 
 
 class Suspend(StrEnum):

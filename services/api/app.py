@@ -16,11 +16,13 @@ from tenure.services.api.budgets import routes as budgets
 from tenure.services.api.errors import problem_response
 from tenure.services.api.exec import relay, shells
 from tenure.services.api.hosts import agents
+from tenure.services.api.hosts import files as run_files
 from tenure.services.api.hosts import routes as hosts
 from tenure.services.api.jobs import (
     controls,
     endpoints,
     failures,
+    files,
     listing,
     output,
     reruns,
@@ -39,9 +41,10 @@ from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 # Every route that these modules define is served under /v1.
 _MODULES_BY_TAG = {
     "jobs": (submissions, reruns, listing, controls, output, failures, endpoints),
+    "files": (files,),
     "budgets": (budgets,),
     "hosts": (hosts,),
-    "agents": (agents,),
+    "agents": (agents, run_files),
     "exec": (relay,),
     "shells": (shells,),
     "people": (people,),

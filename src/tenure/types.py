@@ -19,6 +19,7 @@ from tenure.schemas.http.budgets import (
     PlannedChange,
     SeedResult,
 )
+from tenure.schemas.http.files import Fetched
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
 from tenure.schemas.http.jobs import (
@@ -82,6 +83,7 @@ from tenure.schemas.jobs import (
     Why,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
+from tenure.schemas.options.declarations import RoleTerms
 from tenure.schemas.roles import JobRole, RoleCommand, RoleHosts, RolePart
 from tenure.schemas.usage import PastUse
 
@@ -115,6 +117,7 @@ __all__ = [
     "Endpoint",
     "EndpointView",
     "Failure",
+    "Fetched",
     "Figures",
     "GrantView",
     "Grouping",
@@ -172,6 +175,7 @@ __all__ = [
     "RoleCommand",
     "RoleHosts",
     "RolePart",
+    "RoleTerms",
     "RoleView",
     "RunView",
     "Scope",

@@ -102,7 +102,7 @@ def test_garbage_is_unreadable(value):
 
 
 def test_plain_text_is_told_of_both_forms():
-    assert "neither a JSON object nor Avro" in decoded(b"train --gpus 8").fault
+    assert "as Avro does, and is not one JSON object" in decoded(b"train --gpus 8").fault
 
 
 def test_avro_is_never_taken_for_json():

@@ -8,8 +8,8 @@ from sqlalchemy import BigInteger, Column, Double, Text
 
 from tenure.projections.sql.migrations.versions.r0001_first_tables import columns
 
-revision = "0005"
-down_revision = "0004"
+revision = "0006"
+down_revision = "0005"
 
 
 def upgrade() -> None:
