@@ -63,9 +63,11 @@ class Bill:
         for owner, levels in self.levels.items():
             held[owner] = [level * (end - start) for level in levels]
         for owner, since, sizes, late in changes:
+            times, levels = held[owner], self.levels[owner]
             for field, size in enumerate(sizes):
-                held[owner][field] += size * (end - since) - late[field]
-                self.levels[owner][field] += size
+                if size or late[field]:
+                    times[field] += size * (end - since) - late[field]
+                    levels[field] += size
         for owner, times in held.items():
             if not any(self.levels[owner]):
                 del self.levels[owner]

@@ -222,7 +222,7 @@ def _add_day(
     ended: dict[Owner, Counter[str]] = defaultdict(Counter)
     for span, rows in spans.items():
         held: list[HeldChange] = []
-        for row in rows:
+        for row in map(tuple, rows):
             owner, slot = _owner_in(row), int(row[-1])
             start = day.start + slot * day.slot_length
             changes.append(SlotChange(owner, slot, list(map(int, _demand(row))), _late_demand(row)))

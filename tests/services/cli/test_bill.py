@@ -4,6 +4,7 @@ import csv
 import json
 import re
 from datetime import UTC, datetime
+from urllib.request import Request, urlopen
 
 import pytest
 from msgspec.structs import replace
@@ -97,6 +98,9 @@ def test_a_job_of_today_has_todays_price(lab):
     (run,) = lab.job(job.id)["runs"]
     cost = lab.json("report", "1h")["total"]["cost"]
     assert cost == pytest.approx(2 * (run["end"] - run["start"]), abs=1e-4) and cost > 0
+    page = Request(f"{lab.url}/pages/metrics", headers={"Authorization": f"Bearer {lab.token}"})
+    with urlopen(page) as response:
+        assert f">{cost:,.2f}</td>" in response.read().decode()
 
 
 def test_the_history_has_old_prices_and_old_settings(lab):
