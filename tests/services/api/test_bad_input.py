@@ -135,7 +135,7 @@ async def test_a_shell_that_could_never_start_is_refused_at_once(lab):
 
 
 async def test_an_agent_that_knows_no_roles_is_not_given_a_job_that_has_them(lab):
-    await lab.admin.submit(roles={"trainer": {"gpus": 1}})
+    await lab.admin.submit(gpus=None, roles={"trainer": {"gpus": 1}})
     headers = {PROTOCOL_HEADER: "1"}
     status, answer = await lab.admin.send("GET", "/v1/agent/h-1/jobs/1/launch", None, headers)
     assert status == 400 and "too old for job 1's `roles`" in answer["error"]
