@@ -93,7 +93,7 @@ class PeerFailed(DecisionCause, frozen=True):
 
 
 class CheckCalledOff(DecisionCause, frozen=True):
-    words = "{check} is called off: it was changed, or a host is no longer fit to run it"
+    words = "{check} is called off, after an outage or a change to it or its hosts"
     check: str
 
 

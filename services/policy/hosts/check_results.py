@@ -9,9 +9,12 @@ from tenure.schemas import decisions as d
 from tenure.schemas.decisions import CheckOutcome
 from tenure.schemas.events import CheckEnded
 from tenure.schemas.hosts import Cause
-from tenure.schemas.units import Millis
+from tenure.schemas.units import SECOND, Millis
 from tenure.services.policy.hosts.remediation import drain_for_idle_check
 from tenure.services.policy.plan import Plan
+
+# If a deadline is noticed this late, the scheduler was down, so the silence proves nothing.
+SIGN_OF_AN_OUTAGE = 10 * SECOND
 
 
 def is_fit_to_check(host: Host) -> bool:
@@ -54,7 +57,7 @@ def end_if_cut_short(plan: Plan, check: d.BeginCheck) -> Iterator[d.Decision]:
     if lost and lost.check and _is_configured(cluster, check):
         sides, detail = _sides(cluster, lost.check), f"{lost.spec.name} was lost meanwhile"
         yield from _fail(cluster, plan.now, sides, detail, is_lost=True)
-    elif not _may_go_on(cluster, sides):
+    elif not _may_go_on(cluster, sides) or plan.now > check.until + SIGN_OF_AN_OUTAGE:
         yield from _call_off(sides)
     elif plan.is_due(check.until):
         yield from _fail(cluster, plan.now, sides, "no result came in time")

@@ -1,4 +1,3 @@
-
 from tenure.schemas.assignment import AssignedCheck
 from tenure.schemas.events import CheckEnded
 from tenure.schemas.hosts import Pairing
