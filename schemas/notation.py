@@ -8,7 +8,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Array, Span
 from tenure.schemas.needs import DeviceNeed
 
-JobId = int | str  # 12, or "12_3" for a task of an array
+JobId = int | str  # 12, or "12_3" for a task of an array, or a name such as "train" or "sweep_3"
 
 STOP_SIGNALS = ("TERM", "INT", "HUP", "QUIT", "USR1", "USR2", "ALRM", "URG", "XCPU", "CONT", "KILL")
 
@@ -33,9 +33,19 @@ def parse_reference(job: JobId) -> Reference:
     if not found:
         raise BadInput(
             f"{str(job)[:64]!r} is not a job's id. Use the number that submitting gave, "
-            "or 12_3 for a task of an array."
+            "the job's name, or 12_3 for a task of an array."
         )
     return Reference(int(found[1]), int(found[2]) if found[2] else None)
+
+
+def is_job_name(job: JobId) -> bool:
+    """Text that has the form of an id is always an id, even if some job has that name."""
+    return isinstance(job, str) and not re.fullmatch(r"(-?[0-9]+(_[0-9]+|_\*)?)?", job)
+
+
+def check_job(job: JobId) -> str:
+    """A job's name as it is, or else its id."""
+    return str(job) if is_job_name(job) else str(parse_reference(job))
 
 
 def parse_array(text: str) -> Array:
@@ -48,8 +58,10 @@ def parse_array(text: str) -> Array:
             f"{text[:64]!r} is not an array. Write 0-9, or 1,5,7, or 0-98:2 for every second "
             "index, or 0-99%10 to run ten at once."
         )
-    spans = (Span(int(m[1]), int(m[2] or m[1]), int(m[3] or 1)) for m in found if m)
-    return Array(tuple(spans), int(limit or 0))
+    spans = tuple(Span(int(m[1]), int(m[2] or m[1]), int(m[3] or 1)) for m in found if m)
+    if not all(each.step for each in spans):
+        raise BadInput(f"the array {text[:64]!r} has a step of 0. Write it like 0-98:2.")
+    return Array(spans, int(limit or 0))
 
 
 def format_array(array: Array) -> str:

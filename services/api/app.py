@@ -16,26 +16,41 @@ from tenure.services.api.budgets import routes as budgets
 from tenure.services.api.errors import problem_response
 from tenure.services.api.exec import relay, shells
 from tenure.services.api.hosts import agents
+from tenure.services.api.hosts import files as run_files
 from tenure.services.api.hosts import routes as hosts
-from tenure.services.api.jobs import controls, endpoints, listing, output, submissions
+from tenure.services.api.jobs import (
+    controls,
+    endpoints,
+    failures,
+    files,
+    listing,
+    output,
+    reruns,
+    submissions,
+)
 from tenure.services.api.monitoring import journal, reports
 from tenure.services.api.monitoring import routes as monitoring
+from tenure.services.api.notifications import routes as notifications
 from tenure.services.api.pages import public
 from tenure.services.api.pages import routes as pages
 from tenure.services.api.request import ApiRequest, guard
+from tenure.services.api.secrets import routes as secrets
 from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
 # Every route that these modules define is served under /v1.
 _MODULES_BY_TAG = {
-    "jobs": (submissions, listing, controls, output, endpoints),
+    "jobs": (submissions, reruns, listing, controls, output, failures, endpoints),
+    "files": (files,),
     "budgets": (budgets,),
     "hosts": (hosts,),
-    "agents": (agents,),
+    "agents": (agents, run_files),
     "exec": (relay,),
     "shells": (shells,),
     "people": (people,),
     "tokens": (tokens,),
+    "secrets": (secrets,),
+    "notifications": (notifications,),
     "monitoring": (monitoring, reports, journal),
 }
 _Handler = HTTPRouteHandler | WebsocketRouteHandler

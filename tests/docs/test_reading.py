@@ -8,12 +8,15 @@ import pytest
 
 from tenure.schemas.config.reading import read_cluster_file
 from tenure.services.cli.commands.jobs.job_file import read_job_file
-from tenure.services.importer.sacct_rows import SACCT_COMMAND
+from tenure.services.importer.sacct_text import SACCT_COMMAND
 from tenure.services.simulator.stability.predictions import read_predictions
 from tests.docs.manual import PAGES, ROOT, quoted
 from tests.docs.parsers import PARSERS, flags, subcommands
 
-TOML_READERS = {"job.toml": read_job_file, "predictions.toml": read_predictions}
+TOML_READERS = {
+    **dict.fromkeys(("job.toml", "ppo.toml"), read_job_file),
+    "predictions.toml": read_predictions,
+}
 # These also name the flags of Slurm, of pytest or of benchmarks.
 WITH_OTHER_FLAGS = {"slurm.md", "figures.md", "speed.md", "CONTRIBUTING.md"}
 
@@ -41,7 +44,7 @@ def test_every_command_line_parses():
 @each_page
 def test_a_command_in_a_sentence_exists_with_its_flags(page):
     for mention in quoted(page.prose):
-        if not (found := re.match(r"tenure ([a-z]+)(?: ([a-z][a-z-]*))?", mention)):
+        if not (found := re.match(r"tenure ([a-z][a-z-]*)(?: ([a-z][a-z-]*))?", mention)):
             continue
         parser = PARSERS[found[1]]
         if found[2] and subcommands(parser):

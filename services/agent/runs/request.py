@@ -67,6 +67,7 @@ def request_for(
         before=_site_script("before", launch.site.before, launch, about_run),
         after=(after,) if after else (),
         umask=command.umask,
+        clean_env=command.clean_env,
         locks_files=_tasks_share_a_file(launch),
         max_output_mib=launch.site.max_output_per_run_mib,
         min_free_disk_mib=launch.min_free_disk_mib,
@@ -86,7 +87,8 @@ def request_for(
     if command.shell is not None:
         # The server starts in /, since a shell must come back even on a host without its folder.
         settings = command.shell, str(launch.site.max_workspace_mib), request.folder
-        return request._replace(argv=[*SHELL_SERVER, *settings, *request.argv], folder="/")
+        argv = [*SHELL_SERVER, *settings, *request.argv]
+        return request._replace(argv=argv, folder="/", shell_folder=request.folder)
     return request
 
 

@@ -16,6 +16,7 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+from tenure.schemas.system.run_variables import GIVEN_VARIABLE, secrets_in
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.accounts import identity_variables
 from tenure.services.agent.supervisor.process_tree import Process
@@ -98,11 +99,11 @@ class Invocation(NamedTuple):
 def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invocation) -> Invocation:
     """Wrap the job's command so that it runs in a new container. Call it as the job's account."""
     _check(container)
-    name, mounts = container.name_of(rank), _mounts(container, folder)
+    name, mounts = container.name_of(rank), mounts_of(container, folder)
     inside = _variables_inside(job.environment)
     if container.runtime == "apptainer":
         flags = list(_apptainer_flags(container, folder, mounts))
-        inside[MARK_VARIABLE] = name
+        inside |= _given_paths(job.environment) | {MARK_VARIABLE: name}
         passed = {f"APPTAINERENV_{variable}": value for variable, value in inside.items()}
         passed |= {k: v for k, v in job.environment.items() if _configures_apptainer(k)}
         image = ("" if is_apptainer_image(container.image) else "docker://") + container.image
@@ -111,6 +112,7 @@ def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invoca
         own_flags = _docker_flags if container.runtime == "docker" else _podman_flags
         flags = [*own_flags(container), *_shared_flags(container, name, folder, mounts)]
         flags += (f"--env={variable}" for variable in passed)
+        flags += (f"--env={k}={v}" for k, v in _given_paths(job.environment).items())
     outside = identity_variables(os.getuid()) | {"PATH": container.search_path}
     argv = _command_inside(container, job.argv)
     return Invocation([container.program, *flags, image, *argv], passed | outside)
@@ -178,7 +180,7 @@ def _check(container: ContainerSpec) -> None:
         )
 
 
-def _mounts(container: ContainerSpec, folder: str) -> list[Mount]:
+def mounts_of(container: ContainerSpec, folder: str) -> list[Mount]:
     """The job's folder is mounted too, unless one of its own mounts has that target."""
     mounts = [_parse_mount(text, folder) for text in container.mounts]
     own = Mount(os.path.normpath(folder), os.path.normpath(folder))
@@ -187,11 +189,17 @@ def _mounts(container: ContainerSpec, folder: str) -> list[Mount]:
 
 
 def _variables_inside(environment: dict[str, str]) -> dict[str, str]:
-    return {
+    return secrets_in(environment) | {
         name: value
         for name, value in environment.items()
         if name.isidentifier() and name not in HOST_NAMES and not name.startswith(HOST_PREFIXES)
     }
+
+
+def _given_paths(environment: dict[str, str]) -> dict[str, str]:
+    """The paths that --env has set. They go by value, since the runtime must not use them."""
+    given = environment.keys() & environment.get(GIVEN_VARIABLE, "").split(",")
+    return {name: environment[name] for name in sorted(given & {*HOST_NAMES, "LD_LIBRARY_PATH"})}
 
 
 def _parse_mount(text: str, folder: str) -> Mount:

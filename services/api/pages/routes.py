@@ -21,6 +21,7 @@ from tenure.services.api.budgets.changes import BudgetEditor
 from tenure.services.api.budgets.views import budget_views
 from tenure.services.api.checks import Wait, Whole, check_text
 from tenure.services.api.hosts.views import host_view, pool_views
+from tenure.services.api.jobs.failures import failure_of
 from tenure.services.api.jobs.views import JobViews, current_views, job_view
 from tenure.services.api.monitoring.reports import make_report
 from tenure.services.api.pages.context import context_at, current_context
@@ -194,7 +195,7 @@ async def queue_page(
 @get("/job", media_type=MediaType.HTML)
 async def job_page(request: ApiRequest, id: FromQuery[str]) -> str:
     backend = request.backend
-    selection = await backend.lookup.select(id)
+    selection = await backend.lookup.select(await backend.names.resolve(id, request.user.user))
     history = await backend.lookup.history()
     decisions = await history.latest_decisions(JOB_DECISIONS_SHOWN, job=selection.first.id)
     usages = UsageHistory(backend.database, backend.follower.now(), DEFAULT_USAGE_DAYS)
@@ -205,6 +206,7 @@ async def job_page(request: ApiRequest, id: FromQuery[str]) -> str:
         job=job,
         reference=job.id if selection.is_array else job.reference,
         why=current_views(backend).why(selection.to_explain),
+        failure=await failure_of(backend, selection, request.user),
         usage=usage,
         decisions=decisions,
     )

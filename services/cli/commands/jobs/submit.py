@@ -9,6 +9,7 @@ import shutil
 import warnings
 from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.http.output import is_one_file
 from tenure.schemas.jobs import JobState
+from tenure.schemas.notation import is_job_name
 from tenure.schemas.units import format_seconds
 from tenure.services.cli.commands.arguments import add_json, connect
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
@@ -26,7 +28,15 @@ from tenure.services.client.calls.jobs import JobClient
 from tenure.services.client.errors import Unconfirmed
 from tenure.services.client.submission import prepare
 
-_OFTEN_MISPLACED = ("--gpus", "--budget", "--dry-run", "--min-runtime", "--time-limit", "--grace")
+_OFTEN_MISPLACED = (
+    "--gpus",
+    "--budget",
+    "--dry-run",
+    "--min-runtime",
+    "--time-limit",
+    "--grace",
+    "--snapshot",
+)
 
 
 def configure_submit(parser: ArgumentParser) -> None:
@@ -41,8 +51,11 @@ def run_submit(args: Namespace) -> None:
     if args.dry_run:
         _dry_run(submission, args.json)
         return
-    job = submit_job(submission)
-    if args.json:
+    print_submitted(submit_job(submission), args.json)
+
+
+def print_submitted(job: JobView, as_json: bool) -> None:
+    if as_json:
         print_json(job)
         return
     print(job.id, flush=True)
@@ -69,7 +82,7 @@ def add_submission_flags(parser: ArgumentParser) -> None:
 
 
 def submission_from(args: Namespace) -> Submission:
-    given = (_from_file(args.file) if args.file else {}) | given_in(args)
+    given = _laid_over_file(given_in(args), args.file) if args.file else given_in(args)
     if command := args.command[1:] if args.command[:1] == ["--"] else args.command:
         given["command"] = command
     if not (given.get("command") or given.get("roles")):
@@ -84,14 +97,22 @@ def submission_from(args: Namespace) -> Submission:
     return submission
 
 
-def submit_job(submission: Submission) -> JobView:
+@contextmanager
+def advice_on_outage() -> Iterator[None]:
     try:
-        job = JobClient(on_outage=note).submit_prepared(submission).accepted
+        yield
     except Unconfirmed as error:
         retry = f"To retry with no risk of two jobs, use --key={shlex.quote(error.key)}"
         raise Unavailable(f"{error.cause} {retry}") from error
+
+
+def submit_job(submission: Submission) -> JobView:
+    with advice_on_outage():
+        job = JobClient(on_outage=note).submit_prepared(submission).accepted
     _warn_if_min_runtime_cut(submission, job)
     _warn_of_file_per_host(submission, job)
+    if job.name and not is_job_name(job.name):
+        note(f"warning: the name {job.name} looks like an id, so commands will take it for one.")
     return job
 
 
@@ -119,11 +140,15 @@ def _missing_folder_or_program(submission: Submission) -> Iterator[str]:
     folder, roles = submission.folder, (submission.roles or {}).values()
     unless = "The job will fail unless its host has it."
     if not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises without permission)
-        yield f"there is no folder {folder!r} here. {unless}"
+        if not submission.snapshot:  # That fails, and says why.
+            yield f"there is no folder {folder!r} here. {unless}"
         return
     commands = () if submission.image else (submission.command, *(role.command for role in roles))
     for program in dict.fromkeys(argv[0] for argv in commands if argv):
-        if not shutil.which(Path(folder, program) if "/" in program else program):
+        is_sought_here = "/" in program or not submission.clean_env
+        if is_sought_here and not shutil.which(
+            Path(folder, program) if "/" in program else program
+        ):
             shell = " For a line of shell, write -- sh -c 'LINE'." if " " in program else ""
             yield f"there is no program {program!r} that can be run here. {unless}{shell}"
 
@@ -135,9 +160,11 @@ def _misplaced_flags(words: list[str]) -> Iterator[str]:
             yield f"{flag} goes to {words[0]!r}, as it comes after it. Put Tenure's flags first."
 
 
-def _from_file(path: Path) -> dict[str, Any]:
+def _laid_over_file(flags: dict[str, Any], path: Path) -> dict[str, Any]:
     """Reading TOML is imported here, so that a plain `tenure submit` starts sooner."""
     from tenure.services.cli.commands.jobs.job_file import read_job_file
 
-    given = read_job_file(path)
-    return given | {"environment": os.environ | given.get("environment", {})}
+    written = read_job_file(path)
+    given = written | flags | {"env": [*written.get("env", ()), *flags.get("env", ())]}
+    inherited = {} if given.get("clean_env") else dict(os.environ)
+    return given | {"environment": inherited | written.get("environment", {})}

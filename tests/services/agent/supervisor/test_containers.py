@@ -12,6 +12,7 @@ import pytest
 
 from tenure.schemas import jobs
 from tenure.schemas.assignment import Order
+from tenure.schemas.config.cluster import JobSettings
 from tenure.schemas.jobs import Ending
 from tenure.services.agent.supervisor.containers import (
     ContainerSpec,
@@ -67,6 +68,14 @@ def test_variables_go_by_name_and_gpus_are_numbered_anew(runtime):
     assert not {"--env=PATH", "--env=LD_PRELOAD"} & set(argv)
     assert (environment["SECRET"], environment["CUDA_VISIBLE_DEVICES"]) == ("hunter2", "0,1")
     assert call(runtime).environment["NVIDIA_VISIBLE_DEVICES"] == "void"
+
+
+@pytest.mark.parametrize("runtime", ["docker", "podman", "apptainer"])
+def test_a_secret_goes_in_whatever_its_name_and_is_in_no_argument(runtime):
+    container = ContainerSpec(runtime, f"/bin/{runtime}", "/bin", "name", "ubuntu")
+    job = Invocation(["train"], {"TENURE_SECRETS": "CONDA_TOKEN", "CONDA_TOKEN": "hunter2"})
+    argv, environment = run_invocation(container, 0, "/", job)
+    assert "hunter2" in environment.values() and "hunter2" not in shlex.join(argv)
 
 
 def test_each_runtime_is_given_its_gpus_account_and_limits_in_its_own_way():
@@ -214,3 +223,14 @@ def test_an_exec_command_joins_the_container_and_a_task_gets_its_own(runtime, tm
     assert "--name=run-0" not in task.argv
     for call in (joining, task):
         assert call.environment["API_KEY"] == "hush" and "hush" not in str(call.argv)
+
+
+async def test_it_gets_its_results_folder_and_the_search_paths_that_it_set(rig, calls, tmp_path):
+    given = {"PYTHONPATH": "src", "LD_LIBRARY_PATH": "/host/lib", "TENURE_GIVEN": "PYTHONPATH"}
+    files = {"keeps_files": True, "site": JobSettings(local_folder=str(tmp_path))}
+    container = jobs.Container("image")
+    job = place(rig, "echo $TENURE_RESULTS", container=container, environment=given, **files)
+    await rig.exit_of(job)
+    folder, words = rig.output(job).removesuffix("/results\n"), calls()[0]
+    assert f"--mount=type=bind,source={folder},destination={folder}" in words
+    assert "--env=PYTHONPATH=src" in words and "LD_LIBRARY_PATH" not in shlex.join(words)
