@@ -1,5 +1,7 @@
 """Tenure on this machine's real NVIDIA GPUs, which nothing else may be using.
 
+These checks have not yet been run on a GPU, so a failure may be their own fault.
+
 It needs root, and first on PATH the `python` of an environment with the libraries of
 `real_trainers.py`, built for CUDA. `nobody` must be able to run that Python, and the tests' own.
 """
@@ -63,7 +65,8 @@ print("ready", flush=True)
 time.sleep(1000)
 """
 OBSTACLES = {
-    "a-device": 'device = open("/dev/nvidiactl")\nos.fork() or (time.sleep(1000), os._exit(0))',
+    "a-device": 'device = open("/dev/nvidiactl")',
+    "a-forked-worker": "os.fork() or (time.sleep(1000), os._exit(0))",
     "a-monitor": 'subprocess.Popen(["nvidia-smi", "dmon"], stdout=2)\ntime.sleep(1)',
     "managed-memory": 'c.CDLL("libcuda.so.1").cuMemAllocManaged(c.byref(c.c_uint64()), 4096, 1)',
 }
@@ -232,7 +235,6 @@ def test_a_recipe_keeps_the_work_across_a_preemption(lab, work, library, launche
     "command",
     [
         pytest.param(["python", "train.py", 0], id="plain"),
-        pytest.param(["python", "train.py", 2], id="forked-loaders"),
         pytest.param(["torchrun", "train.py", 0], id="nccl"),
     ],
 )

@@ -12,7 +12,6 @@ CRIU works from inside those namespaces, so an image holds no mounts, and fits a
     images       the folder of images, and their digests
     links        the hard links that a dump leaves among a job's files
     gpus         what a run's GPUs need around a dump and a restore, which cuda_state does
-    inherited_files  the GPU's files in processes that were forked, which cuda_state has them drop
     shell_steps  what a shell must do around a dump and a restore
     errors       why a dump or a restore failed
 """

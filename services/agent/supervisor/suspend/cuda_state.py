@@ -18,8 +18,8 @@ from pathlib import Path
 import pynvml
 
 from tenure.schemas.units import MIB
-from tenure.services.agent.supervisor.suspend import inherited_files
 
+DEVICES = "/dev/nvidia"
 RUNNING, LOCKED, UNLOADED, FAILED = range(4)  # CUprocessState
 ARGUMENTS_BYTES = 64  # Each call takes a structure of this size, in which zeros are the defaults.
 LOCK_MILLISECONDS = 10_000  # A lock waits for the calls and kernels that are under way.
@@ -79,13 +79,22 @@ def require_room(room_mib: int, most_mib: int, uuids: Sequence[str]) -> None:
         )
 
 
-def release_inherited_files(pids: Iterable[int]) -> None:
-    """`pids` have not started CUDA, so the driver cannot close the GPU's files in them."""
-    holders = [pid for pid in pids if inherited_files.descriptors(pid)]
-    if not all(map(inherited_files.can_release, holders)):
-        sys.exit("a process that does not use CUDA has them open, as a monitor of GPUs does")
-    for pid in holders:
-        inherited_files.release(pid)
+def require_no_gpu_files(pids: Iterable[int]) -> None:
+    """`pids` have not started CUDA. The driver leaves their GPU files open, and CRIU then fails."""
+    for link in (link for pid in pids for link in _descriptors(pid)):
+        with suppress(OSError):  # It has been closed.
+            if str(link.readlink()).startswith(DEVICES):
+                sys.exit(
+                    "a process that does not use CUDA has them open, such as a data loader's "
+                    "forked worker or a monitor"
+                )
+
+
+def _descriptors(pid: int) -> list[Path]:
+    try:
+        return list(Path(f"/proc/{pid}/fd").iterdir())
+    except OSError:  # It has ended, or is the run's init, which is root's.
+        return []
 
 
 def main(action: str, *arguments: str) -> None:
@@ -95,7 +104,7 @@ def main(action: str, *arguments: str) -> None:
     if action == "unload":
         if with_cuda:
             require_room(int(arguments[0]), int(arguments[1]), arguments[2:])
-        release_inherited_files(pids.difference(with_cuda))
+        require_no_gpu_files(pids.difference(with_cuda))
         driver.unload(with_cuda)
     else:
         driver.reload(with_cuda)

@@ -1,6 +1,6 @@
 """Takes a run off its GPUs before a dump, and puts it back afterwards, through `cuda_state.py`.
 
-CRIU has a plugin for this, but that works only with CAP_SYS_ADMIN, which CRIU does not get here.
+CRIU has a plugin for this, but that works only with CAP_SYS_ADMIN, which it lacks for a user's job.
 """
 
 import os

@@ -1,13 +1,11 @@
 """The steps that take a run off its GPUs. tests/outside/real_gpu.py has them with a real driver."""
 
+import os
 import struct
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
-from tenure.services.agent.supervisor.suspend import cuda_state, inherited_files
+from tenure.services.agent.supervisor.suspend import cuda_state
 from tenure.services.agent.supervisor.suspend.cuda_state import FAILED, LOCKED, RUNNING, UNLOADED
 from tests.support.agent.fake_driver import FakeDriver
 
@@ -17,19 +15,6 @@ STEPS = {
     "Restore": (UNLOADED, LOCKED),
     "Unlock": (LOCKED, RUNNING),
 }
-# The child waits in a read, with a signal blocked, and then says what it has and can still do.
-FORKER = """
-import mmap, os, signal, sys
-device, other = open(sys.argv[1], "r+b"), open(sys.executable, "rb")
-memory = mmap.mmap(device.fileno(), 0)
-if os.fork():
-    sys.exit(os.wait()[1])
-signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1])
-print(os.getpid(), flush=True)
-line = input()
-print(line, os.path.realpath(f"/proc/self/fd/{device.fileno()}").endswith("[eventfd]"))
-print(other.read(4)[1:], signal.pthread_sigmask(signal.SIG_BLOCK, []) == {signal.SIGUSR1})
-"""
 
 
 class Library:
@@ -95,18 +80,8 @@ def test_the_host_needs_room_for_the_memory_in_use_and_not_for_the_whole_gpu(mon
         cuda_state.require_room(4000, 81920, ["GPU-1"])
 
 
-def test_only_a_forked_process_is_made_to_drop_the_gpus_files(tmp_path, monkeypatch):
-    (device := tmp_path / "nvidia0").write_bytes(bytes(4096))
-    monkeypatch.setattr(inherited_files, "DEVICES", str(tmp_path / "nvidia"))
-    argv, pipe = [sys.executable, "-c", FORKER, device], subprocess.PIPE
-    with subprocess.Popen(argv, stdin=pipe, stdout=pipe, text=True) as parent:
-        child = int(parent.stdout.readline())
-        with pytest.raises(SystemExit, match="does not use CUDA"):
-            cuda_state.release_inherited_files([child, parent.pid])
-        assert inherited_files.descriptors(child)
-        cuda_state.release_inherited_files([child])
-        assert not inherited_files.descriptors(child)
-        assert str(device) not in Path(f"/proc/{child}/maps").read_text()
-        assert inherited_files.descriptors(parent.pid)
-        assert parent.communicate("awake\n")[0] == "awake True\nb'ELF' True\n"
-    assert parent.returncode == 0
+def test_a_process_with_the_gpus_files_and_no_cuda_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(cuda_state, "DEVICES", str(tmp_path / "nvidia"))
+    with (tmp_path / "nvidia0").open("w"), pytest.raises(SystemExit, match="forked worker"):
+        cuda_state.require_no_gpu_files([os.getpid()])
+    cuda_state.require_no_gpu_files([os.getpid(), 1, 2**22 + 1])
