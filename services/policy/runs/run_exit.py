@@ -17,9 +17,9 @@ from tenure.schemas.events import RunExited
 from tenure.schemas.jobs import Ending, JobState, Outcome, SuspendedImage, hosts_of_role
 from tenure.schemas.migration import was_out_of_memory
 from tenure.schemas.units import MINUTE, SECOND, Millis
-from tenure.services.policy.hosts.failing_jobs import weigh_failures
 from tenure.services.policy.notifications import notify_operators
 from tenure.services.policy.runs import launch_failures, lost_work
+from tenure.services.policy.runs.failing_jobs import weigh_failures
 from tenure.services.policy.suspects import suspect, time_to_compare
 
 MAX_HOSTS_SICKENED = 3  # by one job, in as many runs in a row
