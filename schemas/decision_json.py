@@ -13,7 +13,7 @@ from tenure.schemas.units import SECOND, amount_of, parts_of, seconds
 
 # Every field of type Millis that a decision or an event holds, at any depth.
 TIMED_FIELDS = DURATION_FIELDS | {
-    *("time", "start", "start_by", "since", "until", "empty_by", "begin"),
+    *("time", "start", "start_by", "since", "until", "empty_by", "begin", "at", "expires"),
     *("lease_term", "notice", "fence_delay", "duration", "waited", "late_by", "reserved_for"),
     *("work_lost", "spared_for", "silent_for", "longest_pause", "asked_min_runtime"),
     *(o.path.split(".")[-1] for o in OPTIONS.values() if o.path and isinstance(o.kind, Seconds)),

@@ -124,6 +124,24 @@ class PeopleChanged(Tagged, frozen=True):
     reason: str = ""
 
 
+class TokenChanged(Tagged, frozen=True):
+    """The store made or revoked a token at `at`. It never holds the secret, or its hash."""
+
+    token: int
+    user: str
+    role: str
+    at: Millis
+    is_revoked: bool
+    by: str
+    note: str = ""
+    expires: Millis | None = None
+
+    @property
+    def order(self) -> tuple[Millis, int, bool]:
+        """It is higher for each change than for the one before."""
+        return self.at, self.token, self.is_revoked
+
+
 class DrainRequested(Tagged, frozen=True):
     """An operator asks to empty a host as its runs' protection ends."""
 
@@ -301,7 +319,7 @@ JobControl = _Requested | SecretMissing
 JobEvent = JobSubmitted | JobControl | WaitChangeRequested
 ConfigEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
 HostControl = DrainRequested | UndrainRequested | MaintenanceRequested | RemovalRequested
-AdminEvent = ConfigEvent | HostControl | UsageSeeded
+AdminEvent = ConfigEvent | HostControl | UsageSeeded | TokenChanged
 RunReport = RunExited | RunIdle | RunQuiet | MilestonesReached
 AgentReport = RunReport | HostChecked | RepairEnded | GpusBusy | ReclaimNoticed
 HostEvent = HostJoined | HostSilent | AgentReport | CallEnded | OrderCarriedOut

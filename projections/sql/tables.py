@@ -184,6 +184,8 @@ tokens = Table(
     *_required(AnyText, "digest", "user", "role"),
     *_required(BigInteger, "created"),
     *_optional(BigInteger, "revoked", "expires"),
+    *_optional(AnyText, "made_by", "made_note", "revoked_by", "revoked_note"),
+    *_optional(BigInteger, "last_used"),
     UniqueConstraint("digest", name="tokens_by_digest"),
 )
 

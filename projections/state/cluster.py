@@ -29,6 +29,7 @@ class Cluster:
         self.last_job = 0
         self.calls: dict[int, Call] = {}  # to webhooks, that are still to be made
         self.last_call = 0
+        self.last_token_change = (0, 0, False)  # its `TokenChanged.order`
         self.pools: dict[tuple[str, Unit], Pool] = {}  # in order of name; each has both units
         self.gates = Gates(self.jobs)
         self.caps = CapsInForce()

@@ -44,6 +44,7 @@ class SnapshotState(Frozen, frozen=True):
     fleet: Fleet
     calls: list[Call]
     last_call: int
+    last_token_change: tuple[Millis, int, bool]
 
 
 def snapshot_state_of(cluster: Cluster) -> SnapshotState:
@@ -62,6 +63,7 @@ def snapshot_state_of(cluster: Cluster) -> SnapshotState:
         fleet=cluster.fleet,
         calls=list(cluster.calls.values()),
         last_call=cluster.last_call,
+        last_token_change=cluster.last_token_change,
     )
 
 
@@ -80,7 +82,7 @@ def cluster_from(state: SnapshotState) -> Cluster:
     cluster.decisions_at_time, cluster.last_job = state.decisions_at_time, state.last_job
     for call in state.calls:
         add_call(cluster, call)
-    cluster.last_call = state.last_call
+    cluster.last_call, cluster.last_token_change = state.last_call, state.last_token_change
     cluster.ended = deque(cluster.jobs[id] for id in state.ended)
     cluster.charge_for_stranding()  # The stored meters replace those that this changes.
     for name, unit, ledger in state.ledgers:

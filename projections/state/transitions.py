@@ -325,6 +325,10 @@ def _change_fleet(cluster: Cluster, decision: d.AboutTier) -> None:
     cluster.fleet.apply(decision, cluster.time)
 
 
+def _note_token(cluster: Cluster, change: d.AboutToken) -> None:
+    cluster.last_token_change = change.at, change.token, isinstance(change, d.RevokeToken)
+
+
 def _seed_usage(cluster: Cluster, seed: d.SeedUsage) -> None:
     cluster.pools[seed.pool, Unit.GPU].ledger.seed(seed.uses, cluster.time)
 
@@ -359,6 +363,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     **dict.fromkeys(get_args(d.AboutHost), change_host),
     **dict.fromkeys(get_args(d.AboutTier), _change_fleet),
     d.SeedUsage: _seed_usage,
+    **dict.fromkeys(get_args(d.AboutToken), _note_token),
     **dict.fromkeys(get_args(d.AboutConfig), change_config),
 }
 

@@ -1,6 +1,6 @@
-"""Why the configuration, a budget or the list of people changes."""
+"""Why the configuration, a budget, the list of people or a token changes."""
 
-from tenure.schemas.causes.base import DecisionCause, Requested, Text
+from tenure.schemas.causes.base import DecisionCause, Requested, Text, with_detail
 
 
 class ManagersNote(DecisionCause, frozen=True):
@@ -33,6 +33,25 @@ class ChangeImpossible(DecisionCause, frozen=True):
     refusal: Text
 
 
+class TokenMade(DecisionCause, frozen=True):
+    """`by` is empty if Tenure itself made it, or if release 0.1.0 did not record who."""
+
+    by: str
+    note: str = ""
+
+    def __str__(self) -> str:
+        return with_detail(f"made by {self.by}" if self.by else "made", self.note)
+
+
+class TokenRevoked(DecisionCause, frozen=True):
+    by: str
+    note: str = ""
+
+    def __str__(self) -> str:
+        return with_detail(f"revoked by {self.by}" if self.by else "revoked", self.note)
+
+
+TokenCause = TokenMade | TokenRevoked | Text
 ConfigCause = (
     Requested | ManagersNote | ClosedAndEmpty | ChangeDue | ChangeMade | ChangeExpired
 ) | (ChangeImpossible | Text)

@@ -13,3 +13,4 @@ from tenure.schemas.decisions.jobs import *
 from tenure.schemas.decisions.published import *
 from tenure.schemas.decisions.runs import *
 from tenure.schemas.decisions.tiers import *
+from tenure.schemas.decisions.tokens import *

@@ -8,10 +8,13 @@ from tenure.schemas.decisions.config import AboutConfig, Configure, SeedUsage
 from tenure.schemas.decisions.hosts import AboutHost
 from tenure.schemas.decisions.jobs import AboutJob, Admit
 from tenure.schemas.decisions.tiers import AboutTier
+from tenure.schemas.decisions.tokens import AboutToken
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.units import Millis
 
-Decision = AboutJob | AboutHost | AboutTier | Call | EndCall | SeedUsage | AboutConfig | Refuse
+Decision = (
+    AboutJob | AboutHost | AboutTier | Call | EndCall | SeedUsage | AboutConfig | Refuse
+) | AboutToken
 
 
 class Published(Frozen, frozen=True):

@@ -34,7 +34,7 @@ class TokenView(Frozen, frozen=True):
     """A token. `secret` is given only when it is made. A run's token is for its `job` alone.
 
     `budgets` and `manages` are those that its owner has now. Anyone who manages a budget is a
-    manager.
+    manager. `made_by` and `revoked_by` are empty where no person did it.
     """
 
     id: int
@@ -46,6 +46,10 @@ class TokenView(Frozen, frozen=True):
     job: int | None = None
     manages: tuple[str, ...] = ()
     expires: float | None = None
+    made_by: str = ""
+    last_used: float | None = None
+    revoked: float | None = None
+    revoked_by: str = ""
 
 
 class PersonView(Frozen, frozen=True):

@@ -18,6 +18,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.schemas.http.exec import ShellView
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import BrowserSessions, RunTokens
+from tenure.services.api.auth.token_history import TokenHistory
 from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.late_output import LateOutputIndex
@@ -45,6 +46,7 @@ class Backend:
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
+        self.token_history = TokenHistory(self.tokens, self.writer, self.cluster)
         self.environments = Environments(database, keyring)
         self.secrets = Secrets(database, keyring)
         self.subscribers = Subscribers(database)
@@ -60,11 +62,12 @@ class Backend:
         self.authenticator = Authenticator(self.tokens, self.run_tokens, self.sessions)
         self.open_requests = OpenRequests(self.tokens)
 
-    async def revoke(self, tokens: Collection[int]) -> None:
+    async def revoke(self, tokens: Collection[int], by: str, note: str = "") -> None:
         """Revoke tokens, and abort the requests that they have open."""
-        await self.tokens.revoke(*tokens)
+        await self.tokens.revoke(*tokens, by=by, note=note)
         self.authenticator.forget_all()
         self.open_requests.abort(tokens)
+        await self.token_history.record()
 
     async def shells_of(self, user: str) -> dict[str, ShellView]:
         """The user's shells that are saved, queued or running, in order of name."""

@@ -59,6 +59,7 @@ async def guard(request: _Connection, route: BaseRouteHandler) -> None:
     await backend.follower.wait_for_step(step_in(request.headers.get(STEP_HEADER)) or 0)
     token = request.scope["user"] = with_current_rights(token, backend.cluster)
     backend.open_requests.watch(request.scope, token)
+    backend.token_history.note_use(token)
 
     require_role(token, action)
     if (host := request.path_params.get("host")) is not None:

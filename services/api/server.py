@@ -72,6 +72,8 @@ class ApiServer:
                 asyncio.create_task(self.monitoring.lag.run()),
                 asyncio.create_task(send_heartbeats(follower, self.backend.tokens.version)),
                 asyncio.create_task(self.backend.open_requests.poll_revocations()),
+                asyncio.create_task(self.backend.token_history.record_periodically()),
+                asyncio.create_task(self.backend.token_history.save_uses_periodically()),
                 asyncio.create_task(NotificationSender(self.backend).run()),
             ]
             self.ready.set()

@@ -24,7 +24,7 @@ from tenure.schemas.wording import plural
 _Unchecked = (
     (d.Refuse | d.NoteIdle | d.Demote | d.Blame | d.Condemn | d.AvoidGpus | d.PlanMaintenance)
     | (d.LoseRun | d.ConfirmGone | d.NoteLaunches | d.NoteQuiet | d.NoteMilestones)
-    | (d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage)
+    | (d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage | d.AboutToken)
 )
 
 

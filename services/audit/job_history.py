@@ -85,7 +85,9 @@ class _JobTracer:
     def _concerns_job(self, decision: d.Decision) -> bool:
         if isinstance(decision, d.ChangeBudget):
             return self._is_moved_by(decision.change)
-        if isinstance(decision, d.AboutConfig | d.EndCall | d.AboutTier | d.SeedUsage):
+        if isinstance(
+            decision, d.AboutConfig | d.EndCall | d.AboutTier | d.SeedUsage | d.AboutToken
+        ):
             return False
         if isinstance(decision, d.LoseRun | d.ConfirmGone):
             return decision.job == self._job

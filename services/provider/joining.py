@@ -30,12 +30,13 @@ class HostTokens:
         async with self._opened() as tokens:
             if await _ids_of(host, tokens):
                 return None
-            return (await tokens.create(TokenRequest(host, Role.AGENT))).secret
+            request = TokenRequest(host, Role.AGENT)
+            return (await tokens.create(request, note="for a host of a tier")).secret
 
     async def revoke(self, host: str) -> None:
         async with self._opened() as tokens:
             for id in await _ids_of(host, tokens):
-                await tokens.revoke(id)
+                await tokens.revoke(id, note="its host left its tier")
 
     @asynccontextmanager
     async def _opened(self) -> AsyncIterator[Tokens]:

@@ -39,7 +39,8 @@ async def saved_admin_token(home: Home, database: Database) -> str | None:
 async def admin_token(home: Home, database: Database) -> str:
     """Return the saved token. Create and save a new one if it was revoked or its file is gone."""
     if (secret := await saved_admin_token(home, database)) is None:
-        secret = (await Tokens(database).create(TokenRequest(own_account(), Role.ADMIN))).secret
+        request, note = TokenRequest(own_account(), Role.ADMIN), "with access to the database"
+        secret = (await Tokens(database).create(request, request.user, note)).secret
         assert secret is not None
         make_private_folder(home.path)
         write_private(home.token_file, f"{secret}\n".encode())

@@ -123,6 +123,7 @@ class Lab:
             person = Person(user, **{"manages" if role is Role.MANAGER else "budgets": budgets})
             await self.backend.writer.send(PeopleChanged((person,), "admin"))
         token = await Tokens(self.database).create(TokenRequest(user, role))
+        await self.backend.token_history.record()  # Or it would add a step at any moment.
         return Caller(self.session, self.url, token.secret)
 
 

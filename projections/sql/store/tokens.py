@@ -1,20 +1,22 @@
 """API tokens, and the dashboard sessions that act as one.
 
 Only a secret's hash is stored. Secrets are random, so a plain hash is enough. A token names a user
-and a role, and that user's budgets are in the journal.
+and a role, and that user's budgets are in the journal. `by` and `note` say who makes or revokes a
+token and why, and every change reaches the journal through `changes_after`.
 """
 
 import hashlib
 import secrets
-from collections.abc import Collection, Mapping, Sequence
-from itertools import count
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
 from sqlalchemy import Executable, bindparam, delete, func, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.tables import sessions, tokens
+from tenure.schemas.events import TokenChanged
 from tenure.schemas.http.people import Role, TokenRequest, TokenView
 from tenure.schemas.times import wall_clock
 from tenure.schemas.units import SECOND, Millis, seconds, seconds_or_none
@@ -33,14 +35,23 @@ class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def create(self, request: TokenRequest) -> TokenView:
-        return (await self.create_all([request]))[0]
+    async def create(self, request: TokenRequest, by: str = "", note: str = "") -> TokenView:
+        return (await self.create_all([request], by, note))[0]
 
-    async def create_all(self, requests: Sequence[TokenRequest]) -> list[TokenView]:
+    async def create_all(
+        self, requests: Sequence[TokenRequest], by: str = "", note: str = ""
+    ) -> list[TokenView]:
         new_secrets = [PREFIX + secrets.token_urlsafe(SECRET_BYTES) for _ in requests]
         async with self._database.write("tokens") as transaction:
             last = await transaction.scalar(select(func.max(tokens.c.id))) or 0
-            if rows := list(map(_row, count(last + 1), requests, new_secrets)):
+            made = {"created": await _next_time(transaction), "made_by": by, "made_note": note}
+            rows = [
+                _row(id, request, secret) | made
+                for id, (request, secret) in enumerate(
+                    zip(requests, new_secrets, strict=True), last + 1
+                )
+            ]
+            if rows:
                 await transaction.execute(insert(tokens), rows)
         return [
             replace(_view(row), secret=each) for row, each in zip(rows, new_secrets, strict=True)
@@ -64,6 +75,11 @@ class Tokens:
         found = await self._database.read(_VALID.order_by(tokens.c.id), now=wall_clock())
         return [_view(row._asdict()) for row in found]
 
+    async def with_ended(self) -> list[TokenView]:
+        """Every token, even those that have expired or were revoked."""
+        found = await self._database.read(select(tokens).order_by(tokens.c.id))
+        return [_view(row._asdict()) for row in found]
+
     async def administrators(self) -> set[str]:
         query = _VALID.where(tokens.c.role == Role.ADMIN.value)
         return {row.user for row in await self._database.read(query, now=wall_clock())}
@@ -72,10 +88,28 @@ class Tokens:
         query = select(tokens.c.id).where(tokens.c.id.in_(ids), tokens.c.revoked.is_not(None))
         return {row.id for row in await self._database.read(query)}
 
-    async def revoke(self, *ids: int) -> None:
+    async def revoke(self, *ids: int, by: str = "", note: str = "") -> None:
         wanted = tokens.c.id.in_(ids), tokens.c.revoked.is_(None)
         async with self._database.write("tokens") as transaction:
-            await transaction.execute(update(tokens).where(*wanted).values(revoked=wall_clock()))
+            how = {"revoked": await _next_time(transaction), "revoked_by": by, "revoked_note": note}
+            await transaction.execute(update(tokens).where(*wanted).values(how))
+
+    async def save_uses(self, times: Mapping[int, Millis]) -> None:
+        """Save when tokens were last used, by id, unless another API has saved a later time."""
+        if not times:
+            return
+        is_later = func.coalesce(tokens.c.last_used, 0) < bindparam("time")
+        saving = update(tokens).where(tokens.c.id == bindparam("token"), is_later)
+        uses = [{"token": id, "time": time} for id, time in times.items()]
+        async with self._database.write("tokens") as transaction:
+            await transaction.execute(saving.values(last_used=bindparam("time")), uses)
+
+    async def changes_after(self, order: tuple[Millis, int, bool]) -> list[TokenChanged]:
+        """Each making and revoking that came after the one with this `order`, oldest first."""
+        recent = (tokens.c.created >= order[0]) | (tokens.c.revoked >= order[0])
+        found = await self._database.read(select(tokens).where(recent))
+        changes = (each for row in found for each in _changes(row) if each.order > order)
+        return sorted(changes, key=lambda change: change.order)
 
     async def _one(self, query: Executable, **parameters: Any) -> TokenView | None:
         found = await self._database.read(query, **parameters)
@@ -86,6 +120,23 @@ def digest_of(secret: str) -> str:
     return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
 
 
+async def _next_time(transaction: AsyncConnection) -> Millis:
+    """Now, but later than every earlier change, even if it was made by another machine's clock."""
+    latest = await transaction.execute(
+        select(func.max(tokens.c.created), func.max(tokens.c.revoked))
+    )
+    return max([wall_clock(), *(time + 1 for time in latest.one() if time is not None)])
+
+
+def _changes(row: Any) -> Iterator[TokenChanged]:
+    token = row.id, row.user, row.role
+    yield TokenChanged(
+        *token, row.created, False, row.made_by or "", row.made_note or "", row.expires
+    )
+    if row.revoked is not None:
+        yield TokenChanged(*token, row.revoked, True, row.revoked_by or "", row.revoked_note or "")
+
+
 def _row(id: int, request: TokenRequest, secret: str) -> dict[str, object]:
     now, lifetime = wall_clock(), request.lifetime
     return {
@@ -93,14 +144,19 @@ def _row(id: int, request: TokenRequest, secret: str) -> dict[str, object]:
         "digest": digest_of(secret),
         "user": request.user,
         "role": request.role.value,
-        "created": now,
         "expires": None if lifetime is None else now + round(lifetime * SECOND),
     }
 
 
 def _view(row: Mapping[str, Any]) -> TokenView:
-    created, expires = seconds(row["created"]), seconds_or_none(row["expires"])
-    return TokenView(row["id"], row["user"], Role(row["role"]), (), created, expires=expires)
+    return TokenView(
+        *(row["id"], row["user"], Role(row["role"]), (), seconds(row["created"])),
+        expires=seconds_or_none(row["expires"]),
+        made_by=row["made_by"] or "",
+        last_used=seconds_or_none(row.get("last_used")),
+        revoked=seconds_or_none(row.get("revoked")),
+        revoked_by=row.get("revoked_by") or "",
+    )
 
 
 class Sessions:

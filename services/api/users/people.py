@@ -103,7 +103,8 @@ async def import_people(request: ApiRequest, data: JSONBody[PeopleRequest]) -> P
     _, notes = await (await BudgetEditor.of(backend, token)).send(event)
     # Tokens are made last, and only for those who have none, so the import is safe to repeat.
     wanted = [TokenRequest(name, lifetime=data.lifetime) for name in result.tokenless]
-    tokens = await backend.tokens.create_all(wanted) if data.tokens else []
+    tokens = await backend.tokens.create_all(wanted, token.user) if data.tokens else []
+    await backend.token_history.record()
     return replace(result, tokens=tuple(tokens), notes=notes)
 
 
@@ -171,7 +172,7 @@ async def remove_person(
 
     # The person is removed last, so that an interrupted removal can be repeated.
     editor = await BudgetEditor.of(backend, request.user)
-    await backend.revoke(token_ids)
+    await backend.revoke(token_ids, by, "its owner was removed")
     live = _jobs_of(cluster, name)  # They may have submitted more before their tokens ended.
     kept, cancelled = (live, []) if jobs == "keep" else ([], live)
     async for _ in backend.writer.send_in_batches([CancelRequested(id, by) for id in cancelled]):

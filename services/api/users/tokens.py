@@ -42,13 +42,20 @@ async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> Tok
     if budgets := _budgets(data, backend.cluster):
         person = _person(data, budgets, backend.cluster)
         await backend.writer.send(PeopleChanged((person,), request.user.user, reason="a new token"))
-    return with_current_rights(await backend.tokens.create(data), backend.cluster)
+    token = await backend.tokens.create(data, request.user.user)
+    await backend.token_history.record()
+    return with_current_rights(token, backend.cluster)
 
 
 @get("/tokens", action=Action.LIST_TOKENS)
-async def list_tokens(request: ApiRequest) -> list[TokenView]:
-    """List the valid tokens without their secrets: everybody's, or only the caller's own."""
-    tokens = await request.backend.tokens.all()
+async def list_tokens(request: ApiRequest, ended: FromQuery[bool] = False) -> list[TokenView]:
+    """List the valid tokens without their secrets: everybody's, or only the caller's own.
+
+    `ended` adds those that have expired or were revoked.
+    """
+    backend = request.backend
+    await backend.token_history.save_uses()
+    tokens = await (backend.tokens.with_ended() if ended else backend.tokens.all())
     visible = (
         each for each in tokens if is_allowed(request.user, Action.LIST_TOKENS, _owner(each))
     )
@@ -68,7 +75,8 @@ async def revoke_token(request: ApiRequest, id: FromPath[int]) -> TokenView:
     if token is None:
         raise NotFound(f"there is no token {id}. `tenure token list` shows their ids.")
     require_allowed(request.user, Action.REVOKE_TOKENS, _owner(token))
-    await request.backend.revoke([id])
+    await request.backend.revoke([id], request.user.user)
+    token = await request.backend.tokens.with_id(id) or token
     return with_current_rights(token, request.backend.cluster)
 
 

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 from getpass import getpass
@@ -11,7 +12,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import LINK_LIFETIME, Role, TokenView
 from tenure.schemas.system.loopback import server_uid
 from tenure.schemas.system.text_files import read_text
-from tenure.schemas.units import format_duration
+from tenure.schemas.units import DAY, format_duration, seconds
 from tenure.services.cli.commands.arguments import actions_of, connect, duration, whole_number
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.tables import print_table
@@ -26,6 +27,8 @@ from tenure.services.runtime.home_files import (
     reporting_write_errors,
     write_private,
 )
+
+ENDED_TOKENS_SHOWN_FOR = 30 * DAY
 
 
 def configure_login(parser: ArgumentParser) -> None:
@@ -137,7 +140,9 @@ def configure_token(parser: ArgumentParser) -> None:
     roles = [role.value for role in Role]
     add("--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)")
     add("--lifetime", type=duration, metavar="D", help="how long it lasts (default: for ever)")
-    add_action("list", _list_tokens, "list your tokens; an administrator sees everyone's")
+    listing = add_action("list", _list_tokens, "list your tokens; an administrator sees everyone's")
+    meaning = "add every revoked or expired token (the table has those of the last 30 days)"
+    listing.add_argument("--all", action="store_true", help=meaning)
     revoke = add_action("revoke", _revoke_token, "revoke a token")
     revoke.add_argument("token", type=whole_number, metavar="ID", help="from `tenure token list`")
 
@@ -157,16 +162,31 @@ def _create_token(args: Namespace) -> None:
 
 
 def _list_tokens(args: Namespace) -> None:
-    print_result(connect().tokens(), args.json, _print_tokens)
+    """Programs take the JSON for the tokens that work, so it has no others unless they ask."""
+    tokens = connect().tokens(ended=args.all or not args.json)
+    since = 0 if args.all else time.time() - seconds(ENDED_TOKENS_SHOWN_FOR)
+    recent = [each for each in tokens if (each.revoked or each.expires or since) >= since]
+    print_result(recent, args.json, _print_tokens)
 
 
 def _print_tokens(tokens: list[TokenView]) -> None:
-    print_table((">ID", "USER", "ROLE", "CREATED", "EXPIRES", "BUDGETS"), map(_token_row, tokens))
+    headings = ">ID", "USER", "ROLE", "CREATED", "BY", "LAST USED", "STATE", "BUDGETS"
+    print_table(headings, map(_token_row, tokens))
 
 
 def _token_row(token: TokenView) -> tuple[object, ...]:
-    times = format_time(token.created), token.expires and format_time(token.expires)
-    return token.id, token.user, token.role, *times, _budgets_of(token) or None
+    made = format_time(token.created), token.made_by or None
+    used = token.last_used and format_time(token.last_used)
+    return token.id, token.user, token.role, *made, used, _state(token), _budgets_of(token) or None
+
+
+def _state(token: TokenView) -> str:
+    if token.revoked is not None:
+        by = f" by {token.revoked_by}" if token.revoked_by else ""
+        return f"revoked {format_time(token.revoked)}{by}"
+    if token.expires is None:
+        return "valid"
+    return f"{'expires' if token.expires > time.time() else 'expired'} {format_time(token.expires)}"
 
 
 def _budgets_of(token: TokenView) -> str:

@@ -33,6 +33,8 @@ def decision_subject(decision: d.Decision) -> str:
             return f"tier {tier} of {pool}, until {format_millis(until)}"
         case d.SeedUsage(pool=pool):
             return f"pool {pool}"
+        case d.MakeToken(token, user, role) | d.RevokeToken(token, user, role):
+            return f"token {token} of {user} ({role})"
     if isinstance(decision, d.AboutConfig):
         return _config_subject(decision)
     if isinstance(decision, d.AboutHost):

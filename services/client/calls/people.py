@@ -79,9 +79,12 @@ class PeopleCalls(BaseClient):
         return await self._ask(request("POST", "tokens", asked), TokenView, once=True)
 
     @call
-    async def tokens(self) -> list[TokenView]:
-        """The caller's valid tokens, without their secrets. An administrator sees everyone's."""
-        return await self._ask(request("GET", "tokens"), list[TokenView])
+    async def tokens(self, *, ended: bool = False) -> list[TokenView]:
+        """The caller's valid tokens, without their secrets. An administrator sees everyone's.
+
+        `ended` adds those that have expired or were revoked.
+        """
+        return await self._ask(request("GET", "tokens", ended=ended or None), list[TokenView])
 
     @call
     async def revoke_token(self, token: int) -> TokenView:

@@ -12,7 +12,13 @@ from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
 from tenure.services.policy import notifications
 from tenure.services.policy.autoscaling import orders
-from tenure.services.policy.handlers import admission, budget_changes, configuration, job_controls
+from tenure.services.policy.handlers import (
+    admission,
+    budget_changes,
+    configuration,
+    job_controls,
+    tokens,
+)
 from tenure.services.policy.hosts import drains, membership, remediation
 from tenure.services.policy.runs import hangs, idleness, milestones, run_exit
 
@@ -87,6 +93,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.MaintenanceRequested: drains.plan_maintenance,
     e.ConfigChanged: configuration.configure,
     e.PeopleChanged: configuration.set_people,
+    e.TokenChanged: tokens.record,
     e.BudgetChanged: budget_changes.change_budget,
     e.ChangeCalledOff: budget_changes.call_off,
     e.Unreadable: _unreadable,

@@ -227,4 +227,6 @@ class VariedLab(RandomLab):
 
     def _seed_or_reclaim(self):
         seeded = e.UsageSeeded("other", (PastUse("c", f"old-{self.number}", (3600, 0, 60)),), "u1")
-        return [self.random.choice((seeded, e.ReclaimNoticed(self._any_host(), 2 * MINUTE)))]
+        token = e.TokenChanged(1, "u1", "admin", self.now, False, "u1")
+        other = self.random.choice((seeded, e.ReclaimNoticed(self._any_host(), 2 * MINUTE)))
+        return [other, token, token, replace(token, is_revoked=True)]

@@ -307,7 +307,8 @@ async def test_a_token_is_made_listed_and_revoked(either_lab, monkeypatch):
     elsewhere = Caller(lab.session, (await lab.admin_of_new_api()).url, made["secret"])
     for caller in (here, elsewhere):
         assert await caller.get("tokens/self") == made | {"secret": None}
-    assert made | {"secret": None} in await lab.admin.get("tokens")
+    listed = (await lab.admin.get("tokens"))[-1]
+    assert listed == made | {"secret": None, "last_used": listed["last_used"]}
 
     await lab.admin.ok("DELETE", f"tokens/{made['id']}")
     assert "revoked" in await here.refusal(401, "GET", "jobs")
