@@ -128,3 +128,4 @@ class Launch(Frozen, frozen=True):
     access: dict[str, str] = field(default_factory=dict)  # its credential and secrets, as variables
     min_free_disk_mib: int = 0  # The run's output must leave this much free.
     quiet_after: Millis = 0  # No shorter pause in its progress is reported as unusual.
+    min_uid: int = 0  # If set, a directory named `user`, which must be no system account here.

@@ -184,9 +184,23 @@ tokens = Table(
     *_required(AnyText, "digest", "user", "role"),
     *_required(BigInteger, "created"),
     *_optional(BigInteger, "revoked", "expires"),
-    *_optional(AnyText, "made_by", "made_note", "revoked_by", "revoked_note"),
-    *_optional(BigInteger, "last_used"),
+    *_optional(AnyText, "made_by", "made_note", "revoked_by", "revoked_note", "sign_in"),
+    *_optional(BigInteger, "last_used", "renews_for"),
     UniqueConstraint("digest", name="tokens_by_digest"),
+)
+
+# People who have signed in at an OpenID Connect provider. `sign_in`, as in `tokens`, is a nonce.
+identities = Table(
+    "identities",
+    metadata,
+    _key("user", AnyText),
+    *_required(AnyText, "issuer", "subject", "sign_in"),
+    *_required(BigInteger, "vouched_until", "next_check"),
+)
+
+# `value` is encrypted.
+refresh_tokens = Table(
+    "refresh_tokens", metadata, _key("user", AnyText), *_required(AnyText, "value")
 )
 
 # Dashboard sessions and sign-in links. `token` is the id of the token that one acts as.
@@ -339,6 +353,8 @@ USAGE = (job_usage, daily_usage, hourly_load, unowned_usage, usage_series, usage
 STORE: tuple[Table, ...] = (
     tokens,
     sessions,
+    identities,
+    refresh_tokens,
     keys,
     environments,
     output,

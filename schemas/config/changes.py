@@ -15,16 +15,25 @@ from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import format_duration
 
 
+class FromGroups(Frozen, frozen=True):
+    """Which of a person's budgets their groups gave them, and may therefore take away."""
+
+    budgets: tuple[str, ...] = ()
+    manages: tuple[str, ...] = ()
+
+
 class Person(Frozen, frozen=True):
     """Someone who may submit to `budgets`, of which the first is their default.
 
     Each budget includes its subtree. With no `account`, their jobs run as the Unix account `name`.
+    Only someone who has signed in at the site's provider has `from_groups`.
     """
 
     name: str
     account: str = ""
     budgets: tuple[str, ...] = ()
     manages: tuple[str, ...] = ()
+    from_groups: FromGroups | None = None
 
 
 def is_valid_name(text: str) -> bool:
@@ -108,7 +117,9 @@ def person_after(person: Person, change: BudgetChange) -> Person:
         return tuple(dict.fromkeys(budget_name_after(name, change) for name in (*budgets, *added)))
 
     budgets, manages = after(person.budgets, change.members), after(person.manages, change.managers)
-    return replace(person, budgets=budgets, manages=manages)
+    given = person.from_groups
+    given = given and FromGroups(after(given.budgets, ()), after(given.manages, ()))
+    return replace(person, budgets=budgets, manages=manages, from_groups=given)
 
 
 def _budget_after(budget: Budget, change: BudgetChange) -> Budget:
@@ -169,7 +180,9 @@ def describe_caps(caps: Caps | None) -> str:
 def describe_budget(budget: Budget) -> str:
     purpose = budget.purpose or None
     change = BudgetChange(Verb.SET, "", budget.weight, None, purpose, budget.order, budget.caps)
-    return ", ".join((*_describe_settings(change), *(["closed"] if budget.closed else [])))
+    groups = {"member": budget.member_groups, "manager": budget.manager_groups}
+    listed = [f"{kind} groups {' '.join(names)}" for kind, names in groups.items() if names]
+    return ", ".join((*_describe_settings(change), *listed, *(["closed"] if budget.closed else [])))
 
 
 def _describe_settings(change: BudgetChange) -> Iterator[str]:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tenure.schemas.config.health import Health, Usage, health_faults
 from tenure.schemas.config.notifications import NotificationSettings, notification_faults
 from tenure.schemas.config.pools import PoolConfig, pool_faults
+from tenure.schemas.config.sign_in import SignInSettings, sign_in_faults
 from tenure.schemas.config.suspend import SuspendSettings, suspend_faults
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.limits import MAX_BUDGET_DEPTH, MAX_BUDGETS, MAX_TEXT_LENGTH
@@ -51,7 +52,8 @@ class Caps(Frozen, frozen=True):
 class Budget(Frozen, frozen=True):
     """A node of the tree, named by its path. Its weight is relative to its siblings' weights.
 
-    With no `order`, it inherits its parent's. A `closed` budget takes no new jobs.
+    With no `order`, it inherits its parent's. A `closed` budget takes no new jobs. Its groups
+    are those of the provider in [sign_in].
     """
 
     name: str
@@ -60,6 +62,8 @@ class Budget(Frozen, frozen=True):
     caps: Caps | None = None
     purpose: str = ""
     closed: bool = False
+    member_groups: tuple[str, ...] = ()
+    manager_groups: tuple[str, ...] = ()
 
 
 class Policy(Frozen, frozen=True):
@@ -115,6 +119,7 @@ class Config(Frozen, frozen=True):
     jobs: JobSettings = JobSettings()
     suspend: SuspendSettings = SuspendSettings()
     notifications: NotificationSettings = NotificationSettings()
+    sign_in: SignInSettings = SignInSettings()
 
     def pool(self, name: str) -> PoolConfig:
         """A pool's settings. One that is not configured has the defaults."""
@@ -183,6 +188,7 @@ def find_config_fault(config: Config) -> str | None:
         _job_faults(config.jobs),
         suspend_faults(config.suspend),
         notification_faults(config.notifications),
+        sign_in_faults(config.sign_in),
     )
     return next(faults, None)
 

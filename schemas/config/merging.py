@@ -15,7 +15,7 @@ from tenure.schemas.config.pools import PoolConfig, Weight
 
 T = TypeVar("T")
 
-_SETTINGS = ("weight", "order", "caps", "purpose", "closed")
+_SETTINGS = ("weight", "order", "caps", "purpose", "closed", "member_groups", "manager_groups")
 
 
 class Difference(NamedTuple):

@@ -24,6 +24,7 @@ from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.host_tables import HARDWARE_KEYS, read_hardware, read_hosts
 from tenure.schemas.config.notifications import NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Tier, Weight
+from tenure.schemas.config.sign_in import SignInSettings
 from tenure.schemas.config.suspend import SuspendSettings
 from tenure.schemas.config.values import TomlTable
 from tenure.schemas.errors import BadInput
@@ -34,10 +35,11 @@ from tenure.schemas.wording import did_you_mean
 
 _TABLES = (
     *("hosts", "budgets", "queues", "pools", "policy", "jobs", "health", "usage", "suspend"),
-    "notifications",
+    *("notifications", "sign_in"),
 )
 _CAP_TYPES = values.types_of(Caps)
 _QUEUE_TYPES = {"purpose": str, "closed": bool, "order": QueueOrder, **_CAP_TYPES}
+_QUEUE_TYPES |= dict.fromkeys(("member_groups", "manager_groups"), tuple[str, ...])
 _SYNTAX_HINT = (
     'Set each key once, and quote names and durations, as in "language/eval" = 30 and '
     "window = \"7d\". Put a command that has a backslash in 'single quotes'."
@@ -83,6 +85,7 @@ def _cluster(document: TomlTable) -> ClusterFile:
         notifications=NotificationSettings(
             **_settings(document, "notifications", NotificationSettings)
         ),
+        sign_in=SignInSettings(**_settings(document, "sign_in", SignInSettings)),
     )
     if fault := find_config_fault(config):
         raise BadInput(fault)

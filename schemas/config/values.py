@@ -24,7 +24,7 @@ DURATION_FIELDS = frozenset(
         *("window", "max_min_runtime", "default_min_runtime", "grace", "host_lost_after"),
         *("interval", "check_timeout", "repair_timeout", "relapse_window", "idle_after"),
         *("period", "spending_period", "join_timeout", "retry_after", "script_timeout"),
-        *("keep_output", "dump_time", "keep_images"),
+        *("keep_output", "dump_time", "keep_images", "check_every", "outage_grace"),
     }
 )
 

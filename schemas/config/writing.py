@@ -40,7 +40,7 @@ def _sections(config: Config, hosts: Sequence[HostSpec]) -> Iterator[str]:
         for tier in pool.tiers:
             table = _non_defaults(tier, but=("host",)) | _hardware(tier.host)
             yield tomlkit.dumps({"pools": {pool.name: {"tiers": [table]}}})
-    for name in ("policy", "jobs", "health", "usage", "suspend", "notifications"):
+    for name in ("policy", "jobs", "health", "usage", "suspend", "notifications", "sign_in"):
         if table := _non_defaults(getattr(config, name)):
             yield tomlkit.dumps({name: table})
 

@@ -8,9 +8,10 @@ from tenure.schemas.http.exec import RUN_CA_FILE, RUN_TOKEN, RUN_URL
 from tenure.schemas.system.run_variables import SECRETS_VARIABLE, secrets_in
 
 MAIL_PASSWORD = "TENURE_MAIL_PASSWORD"
+OIDC_CLIENT_SECRET = "TENURE_OIDC_CLIENT_SECRET"
 SECRET_VARIABLES = (
     *("TENURE_TOKEN", RUN_TOKEN, "TENURE_DATABASE", "TENURE_KAFKA_PASSWORD"),
-    MAIL_PASSWORD,
+    *(MAIL_PASSWORD, OIDC_CLIENT_SECRET),
 )
 # Each run is given its own of the last three.
 _WITHHELD = frozenset({*SECRET_VARIABLES, RUN_URL, RUN_CA_FILE, SECRETS_VARIABLE})

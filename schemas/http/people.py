@@ -21,20 +21,23 @@ class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):
     """Who a new token is for, and for how many seconds. An agent's `user` is its host's name.
 
     The person joins `budgets`, and the first becomes their default. If the role is manager, they
-    manage those budgets.
+    manage those budgets. A `renewable` token's lifetime counts from its last use.
     """
 
     user: str
     role: Role = Role.RESEARCHER
     budgets: tuple[str, ...] = ()
     lifetime: float | None = None
+    renewable: bool = False
 
 
 class TokenView(Frozen, frozen=True):
     """A token. `secret` is given only when it is made. A run's token is for its `job` alone.
 
     `budgets` and `manages` are those that its owner has now. Anyone who manages a budget is a
-    manager. `made_by` and `revoked_by` are empty where no person did it.
+    manager. `made_by` and `revoked_by` are empty where no person did it. Each use extends a
+    token to `renews_for` seconds later. `expires` is never later than the site's provider vouches
+    for the owner, and moves on as it does.
     """
 
     id: int
@@ -47,9 +50,12 @@ class TokenView(Frozen, frozen=True):
     manages: tuple[str, ...] = ()
     expires: float | None = None
     made_by: str = ""
+    note: str = ""  # on how it was made
     last_used: float | None = None
     revoked: float | None = None
     revoked_by: str = ""
+    renews_for: float | None = None
+    signed_in: bool = False  # A single sign-on made it.
 
 
 class PersonView(Frozen, frozen=True):
@@ -93,7 +99,8 @@ class PeopleRequest(Frozen, frozen=True, forbid_unknown_fields=True):
     """Adds or updates all of these people, or none.
 
     The budgets are added to those that a person has, unless `replace` is set. With `tokens`,
-    everyone who has no token gets one, which lasts `lifetime` seconds or for ever.
+    everyone who has no token gets one, which lasts `lifetime` seconds or for ever. If it is
+    `renewable`, that counts from its last use.
     """
 
     people: tuple[PersonEntry, ...]
@@ -102,6 +109,7 @@ class PeopleRequest(Frozen, frozen=True, forbid_unknown_fields=True):
     lifetime: float | None = None
     dry_run: bool = False
     reason: str = ""
+    renewable: bool = False
 
 
 class PeopleResult(Frozen, frozen=True):

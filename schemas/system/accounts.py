@@ -8,6 +8,7 @@ import threading
 
 _UCRED = struct.Struct("iII")  # pid, uid, gid
 _UMASK_LOCK = threading.Lock()
+NOBODY_UID = 65534
 
 
 def own_account() -> str:
@@ -19,6 +20,15 @@ def account_name(uid: int) -> str:
         return pwd.getpwuid(uid).pw_name
     except KeyError:  # A container may run under a uid that has no name.
         return f"uid{uid}"
+
+
+def is_system_account(name: str, min_uid: int) -> bool:
+    """Whether this machine has that account, and not for a person. It may ask a directory."""
+    try:
+        uid = pwd.getpwnam(name).pw_uid
+    except (KeyError, ValueError):
+        return False
+    return uid < min_uid or uid == NOBODY_UID
 
 
 def own_umask() -> int:

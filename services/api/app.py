@@ -33,6 +33,8 @@ from tenure.services.api.pages import public
 from tenure.services.api.pages import routes as pages
 from tenure.services.api.request import ApiRequest, guard
 from tenure.services.api.secrets import routes as secrets
+from tenure.services.api.sign_in import routes as sign_in
+from tenure.services.api.sign_in.directory import Directory
 from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
@@ -65,10 +67,11 @@ _ERROR = {
 }
 
 
-def build_app(backend: Backend, monitors: monitoring.Monitoring) -> Litestar:
+def build_app(backend: Backend, monitors: monitoring.Monitoring, directory: Directory) -> Litestar:
+    state = {"backend": backend, "monitoring": monitors, "directory": directory}
     return Litestar(
         [*_routes(), public.router, pages.router],
-        state=State({"backend": backend, "monitoring": monitors, "relay": relay.Relay()}),
+        state=State(state | {"relay": relay.Relay()}),
         request_class=ApiRequest,
         middleware=[backend.in_flight.middleware, backend.open_requests.middleware],
         request_max_body_size=MAX_BODY_BYTES,
@@ -89,7 +92,7 @@ def _routes() -> list[Any]:
         handlers = [h for h in found if isinstance(h, _Handler) and h not in beside_v1]
         routers.append(Router("/", route_handlers=handlers, tags=[tag]))
     v1 = Router("/v1", route_handlers=routers, guards=[guard], security=[{"token": []}])
-    return [v1, *beside_v1]
+    return [v1, sign_in.router, *beside_v1]
 
 
 async def _add_headers(message: Message, scope: Scope) -> None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
+from tenure.projections.sql.store.identities import Identities
 from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.output_tail import OutputTail
@@ -46,7 +47,7 @@ class Backend:
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
-        self.token_history = TokenHistory(self.tokens, self.writer, self.cluster)
+        self.identities = Identities(database, keyring)
         self.environments = Environments(database, keyring)
         self.secrets = Secrets(database, keyring)
         self.subscribers = Subscribers(database)
@@ -61,6 +62,9 @@ class Backend:
         self.sessions = BrowserSessions(Sessions(database), self.tokens)
         self.authenticator = Authenticator(self.tokens, self.run_tokens, self.sessions)
         self.open_requests = OpenRequests(self.tokens)
+        self.token_history = TokenHistory(
+            self.tokens, self.writer, self.cluster, self.open_requests
+        )
 
     async def revoke(self, tokens: Collection[int], by: str, note: str = "") -> None:
         """Revoke tokens, and abort the requests that they have open."""

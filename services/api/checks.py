@@ -12,7 +12,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS
 from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.options.kinds import LARGEST, Number, PlainText, Seconds, convert_named
-from tenure.schemas.units import SECOND, Millis, seconds
+from tenure.schemas.units import HOUR, SECOND, Millis, seconds
 
 LARGEST_ID = 2**53  # Every reader of JSON holds integers up to this exactly.
 
@@ -57,7 +57,9 @@ def check_user(user: str) -> None:
         raise BadInput(f"`user` is {user!r}, which is not a name. Use the person's account name.")
 
 
-def check_lifetime(lifetime: float | None) -> None:
+def check_lifetime(lifetime: float | None, is_renewable: bool = False) -> None:
+    if is_renewable and not (lifetime or 0) >= seconds(HOUR):  # Uses are saved once a minute.
+        raise BadInput("a renewable token needs a `lifetime` of at least 1h. Give one.")
     if lifetime is not None and not duration("lifetime", lifetime):
         raise BadInput("`lifetime` is 0, so the token would expire at once. Give more than 0.")
 

@@ -22,6 +22,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.monitoring.routes import Monitoring
 from tenure.services.api.notifications.sender import NotificationSender
 from tenure.services.api.replica.follower import Follower
+from tenure.services.api.sign_in.directory import Directory
 from tenure.services.api.transport import Tls, metered, serving
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
@@ -34,10 +35,11 @@ logger = logging.getLogger(__name__)
 
 
 class ApiServer:
-    """`backend` and `monitoring` exist once `ready` is set."""
+    """`backend`, `monitoring` and `directory` exist once `ready` is set."""
 
     backend: Backend
     monitoring: Monitoring
+    directory: Directory
 
     def __init__(
         self,
@@ -65,8 +67,9 @@ class ApiServer:
         self.backend = Backend(follower, self._database, self._keyring)
         self.monitoring = Monitoring(self.backend)
         self.monitoring.lag.processor_fault = self._processor_fault
-        app = metered(build_app(self.backend, self.monitoring), self.monitoring.metrics)
-        async with serving(app, self._socket, self._tls):
+        self.directory = Directory(self.backend)
+        app = build_app(self.backend, self.monitoring, self.directory)
+        async with serving(metered(app, self.monitoring.metrics), self._socket, self._tls):
             tasks = [
                 asyncio.create_task(expire_periodically(self.backend)),
                 asyncio.create_task(self.monitoring.lag.run()),
@@ -74,6 +77,7 @@ class ApiServer:
                 asyncio.create_task(self.backend.open_requests.poll_revocations()),
                 asyncio.create_task(self.backend.token_history.record_periodically()),
                 asyncio.create_task(self.backend.token_history.save_uses_periodically()),
+                asyncio.create_task(self.directory.check_periodically()),
                 asyncio.create_task(NotificationSender(self.backend).run()),
             ]
             self.ready.set()

@@ -68,7 +68,7 @@ SECTIONS = {
         "reclaim":    Subcommand("hosts", "report that a cloud provider is taking hosts back"),
     },
     "Access and set-up": {
-        "login":      Subcommand("access", "save a cluster's address and your token"),
+        "login":      Subcommand("access", "sign in, and save the address and your token"),
         "logout":     Subcommand("access", "forget the saved address and token"),
         "token":      Subcommand("access", "create, list and revoke tokens"),
         "secret":     Subcommand("secrets", "set, list and remove secrets for your jobs"),

@@ -105,7 +105,10 @@ class BaseClient(ABC):
         pauses = backoff(longest=LONGEST_PAUSE_SECONDS, jitter=0)
         while True:
             try:
-                return _decode(await self._send_unthrottled(asked), result)
+                response = await self._send_unthrottled(asked)
+                if response.status == 401 and asked.has_token and await self._finds_new_token():
+                    response = await self._send_unthrottled(asked)
+                return _decode(response, result)
             except Outage as outage:
                 spent = time.monotonic() - began + (pause := next(pauses))
                 if spent > retry_for or (once and outage.was_sent):
@@ -115,6 +118,15 @@ class BaseClient(ABC):
                     has_warned = True
             await self._transport.sleep(pause)
             self._finder.invalidate()
+
+    async def _finds_new_token(self) -> bool:
+        """`tenure token renew` ends open requests a moment before it can save the new token."""
+        may_be_renewing = self._step and self._finder.takes_token_from_home
+        for pause in backoff(jitter=0, timeout=RETRY_SECONDS if may_be_renewing else 0):
+            if self._finder.has_new_token():
+                return True
+            await self._transport.sleep(pause)
+        return self._finder.has_new_token()
 
     async def _page(self, path: str, page: type[T], follow: bool, **query: str | int | None) -> T:
         """The next page of output or decisions. With `follow`, wait for it through any outage."""
@@ -135,7 +147,8 @@ class BaseClient(ABC):
 
     async def _send(self, asked: Request) -> Response:
         asked = asked._replace(step=self._step)
-        response = await self._transport.send(self._finder.endpoint(), asked)
+        find = self._finder.endpoint if asked.has_token else self._finder.without_token
+        response = await self._transport.send(find(), asked)
         if response.status < 300 and (step := step_in(response.header(STEP_HEADER))) is not None:
             # An API answers as of an earlier step only if the journal was restored to one.
             self._step = step if step < asked.step else max(self._step, step)

@@ -49,7 +49,8 @@ class Endpoint(Frozen, frozen=True):
         return f"<Endpoint {self.address}>"  # Tracebacks and logs must not show the token.
 
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}", "Content-Type": "application/json"}
+        token = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        return token | {"Content-Type": "application/json"}
 
     def check_server(self, uid: int | None) -> None:
         """While a cluster is down, another account could take its port and wait for the token."""
@@ -77,6 +78,28 @@ class EndpointFinder:
         self._home = Home.find()
         self._found: Endpoint | None = None
         self._is_stale = False
+
+    @property
+    def takes_token_from_home(self) -> bool:
+        return not self._token and self._has_token_for(self._address)
+
+    def use_token(self, token: str) -> None:
+        self._token, self._found = token, None
+
+    def has_new_token(self) -> bool:
+        """Whether the home has another token for the same API, as after a renewal or a login."""
+        old = self.endpoint()
+        with suppress(TenureError):
+            if (new := self._find()).address == old.address and new.token != old.token:
+                self._found = new
+        return self._found != old
+
+    def without_token(self) -> Endpoint:
+        """For signing in. It is not kept, since nothing else works without a token."""
+        if (address := self._address or self._home_address()) is None:
+            raise NoCluster(f"there is no cluster in {self._home.path}. {HOW_TO_START}")
+        ca_file = self._ca_file or self._home_ca_file(address)
+        return Endpoint(address, "", ca_file, self._home_server_uid(address))
 
     def endpoint(self) -> Endpoint:
         if self._found is None:

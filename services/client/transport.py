@@ -29,6 +29,7 @@ class Request(NamedTuple):
     body: bytes | None = None
     timeout: float = REPLY_SECONDS
     step: int = 0  # The API must answer as of this step of the journal, or a later one.
+    has_token: bool = True
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
         return endpoint.headers() | ({STEP_HEADER: str(self.step)} if self.step else {})

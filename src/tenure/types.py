@@ -1,10 +1,11 @@
 """The types that the client takes and returns, and those that decisions hold."""
 
-from tenure.schemas.config.changes import BudgetChange, Person, Verb
+from tenure.schemas.config.changes import BudgetChange, FromGroups, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Health, Usage
 from tenure.schemas.config.notifications import MailSecurity, NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
+from tenure.schemas.config.sign_in import SignInSettings
 from tenure.schemas.decisions import News, Refusal
 from tenure.schemas.endpoints import Endpoint, NamedPort
 from tenure.schemas.hosts import Cause, Condition, Device, HostSpec, HostState
@@ -61,6 +62,7 @@ from tenure.schemas.http.reports import (
     Waits,
 )
 from tenure.schemas.http.secrets import SecretChange, SecretView
+from tenure.schemas.http.sign_in import SignInStart
 from tenure.schemas.jobs import (
     After,
     Array,
@@ -114,6 +116,7 @@ __all__ = [
     "EndpointView",
     "Failure",
     "Figures",
+    "FromGroups",
     "GrantView",
     "Grouping",
     "Health",
@@ -176,6 +179,8 @@ __all__ = [
     "SeedResult",
     "Series",
     "SetUp",
+    "SignInSettings",
+    "SignInStart",
     "Span",
     "Spread",
     "Starved",

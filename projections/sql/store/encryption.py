@@ -15,7 +15,7 @@ from cryptography.fernet import Fernet, InvalidToken
 from sqlalchemy import Column, ColumnElement, delete, func, select, update
 
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.tables import environments, secrets
+from tenure.projections.sql.tables import environments, refresh_tokens, secrets
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.system.text_files import read_text
 from tenure.schemas.wording import first_few, plural
@@ -25,7 +25,11 @@ ID_LENGTH = 8
 ROWS_PER_TRANSACTION = 50  # An environment may hold a megabyte.
 PLAIN = "plain"  # stands for a key's id where an environment is not encrypted
 
-_COLUMNS: tuple[Column[str], ...] = (secrets.c.value, environments.c.variables)
+_COLUMNS: tuple[Column[str], ...] = (
+    secrets.c.value,
+    environments.c.variables,
+    refresh_tokens.c.value,
+)
 
 
 class Keyring:

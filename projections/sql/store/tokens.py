@@ -15,7 +15,7 @@ from sqlalchemy import Executable, bindparam, delete, func, insert, select, upda
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.sql.database import Database
-from tenure.projections.sql.tables import sessions, tokens
+from tenure.projections.sql.tables import identities, sessions, tokens
 from tenure.schemas.events import TokenChanged
 from tenure.schemas.http.people import Role, TokenRequest, TokenView
 from tenure.schemas.times import wall_clock
@@ -25,8 +25,15 @@ PREFIX = "tenure_"  # so that secret scanners can recognize a token
 SECRET_BYTES = 32
 MAX_SESSIONS_PER_TOKEN = 100
 
+_PEOPLES_ROLES = [r.value for r in (Role.RESEARCHER, Role.MANAGER, Role.OPERATOR, Role.AUDITOR)]
 _UNEXPIRED = tokens.c.expires.is_(None) | (tokens.c.expires > bindparam("now"))
-_VALID = select(tokens).where(tokens.c.revoked.is_(None), _UNEXPIRED)
+# The provider must vouch for anyone who has signed in there, whoever made their token. The
+# exception is an administrator's token that no sign-in made, the way in if the provider fails.
+_NEEDS_VOUCHING = (identities.c.user == tokens.c.user) & (
+    tokens.c.sign_in.is_not(None) | tokens.c.role.in_(_PEOPLES_ROLES)
+)
+_ALL = select(tokens, identities.c.vouched_until).outerjoin(identities, _NEEDS_VOUCHING)
+_VALID = _ALL.where(tokens.c.revoked.is_(None), _UNEXPIRED)
 _BY_DIGEST = _VALID.where(tokens.c.digest == bindparam("digest"))
 _VERSION = select(func.count(tokens.c.id) + func.count(tokens.c.revoked))
 
@@ -35,18 +42,25 @@ class Tokens:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def create(self, request: TokenRequest, by: str = "", note: str = "") -> TokenView:
-        return (await self.create_all([request], by, note))[0]
+    async def create(
+        self, request: TokenRequest, by: str = "", note: str = "", *, sign_in: str | None = None
+    ) -> TokenView:
+        return (await self.create_all([request], by, note, sign_in=sign_in))[0]
 
     async def create_all(
-        self, requests: Sequence[TokenRequest], by: str = "", note: str = ""
+        self,
+        requests: Sequence[TokenRequest],
+        by: str = "",
+        note: str = "",
+        *,
+        sign_in: str | None = None,
     ) -> list[TokenView]:
         new_secrets = [PREFIX + secrets.token_urlsafe(SECRET_BYTES) for _ in requests]
         async with self._database.write("tokens") as transaction:
             last = await transaction.scalar(select(func.max(tokens.c.id))) or 0
             made = {"created": await _next_time(transaction), "made_by": by, "made_note": note}
             rows = [
-                _row(id, request, secret) | made
+                _row(id, request, secret) | made | {"sign_in": sign_in}
                 for id, (request, secret) in enumerate(
                     zip(requests, new_secrets, strict=True), last + 1
                 )
@@ -56,6 +70,33 @@ class Tokens:
         return [
             replace(_view(row), secret=each) for row, each in zip(rows, new_secrets, strict=True)
         ]
+
+    async def renew(self, id: int) -> TokenView | None:
+        """Replace a token with one that has a new secret. None if it has been revoked.
+
+        Only a renewable token gets more time, or a lifetime would limit nobody.
+        """
+        secret = PREFIX + secrets.token_urlsafe(SECRET_BYTES)
+        this = tokens.c.id == id, tokens.c.revoked.is_(None)
+        async with self._database.write("tokens") as transaction:
+            if (old := (await transaction.execute(select(tokens).where(*this))).first()) is None:
+                return None
+            new = (await transaction.scalar(select(func.max(tokens.c.id))) or 0) + 1
+            time = await _next_time(transaction)
+            made = {"id": new, "digest": digest_of(secret), "created": time, "made_by": old.user}
+            expires = wall_clock() + old.renews_for if old.renews_for else old.expires
+            row = old._asdict() | made | {"made_note": f"renews token {id}", "expires": expires}
+            await transaction.execute(insert(tokens), row | {"last_used": None})
+            how = {"revoked": time, "revoked_by": old.user, "revoked_note": f"renewed as {new}"}
+            await transaction.execute(update(tokens).where(*this).values(how))
+        return (token := await self.with_id(new)) and replace(token, secret=secret)
+
+    async def has_sign_in(self, nonce: str) -> bool:
+        return bool(await self._database.read(select(1).where(tokens.c.sign_in == nonce)))
+
+    async def from_sign_ins(self, user: str) -> list[TokenView]:
+        query = _VALID.where(tokens.c.user == user, tokens.c.sign_in.is_not(None))
+        return [_view(row._asdict()) for row in await self._database.read(query, now=wall_clock())]
 
     async def find(self, secret: str) -> TokenView | None:
         return await self._one(_BY_DIGEST, digest=digest_of(secret), now=wall_clock())
@@ -69,7 +110,7 @@ class Tokens:
 
     async def with_id(self, id: int) -> TokenView | None:
         """The token, even if it has expired or was revoked."""
-        return await self._one(select(tokens).where(tokens.c.id == id))
+        return await self._one(_ALL.where(tokens.c.id == id))
 
     async def all(self) -> list[TokenView]:
         found = await self._database.read(_VALID.order_by(tokens.c.id), now=wall_clock())
@@ -77,16 +118,19 @@ class Tokens:
 
     async def with_ended(self) -> list[TokenView]:
         """Every token, even those that have expired or were revoked."""
-        found = await self._database.read(select(tokens).order_by(tokens.c.id))
+        found = await self._database.read(_ALL.order_by(tokens.c.id))
         return [_view(row._asdict()) for row in found]
 
     async def administrators(self) -> set[str]:
         query = _VALID.where(tokens.c.role == Role.ADMIN.value)
         return {row.user for row in await self._database.read(query, now=wall_clock())}
 
-    async def revoked_among(self, ids: Collection[int]) -> set[int]:
-        query = select(tokens.c.id).where(tokens.c.id.in_(ids), tokens.c.revoked.is_not(None))
-        return {row.id for row in await self._database.read(query)}
+    async def ends_among(self, ids: Collection[int]) -> dict[int, float]:
+        """When each of these tokens ends or has ended, in seconds, if it ever does."""
+        times = tokens.c.revoked, tokens.c.expires, identities.c.vouched_until
+        query = _ALL.where(tokens.c.id.in_(ids), func.coalesce(*times).is_not(None))
+        found = [_view(row._asdict()) for row in await self._database.read(query)]
+        return {each.id: 0 if each.revoked else each.expires or 0 for each in found}
 
     async def revoke(self, *ids: int, by: str = "", note: str = "") -> None:
         wanted = tokens.c.id.in_(ids), tokens.c.revoked.is_(None)
@@ -95,14 +139,17 @@ class Tokens:
             await transaction.execute(update(tokens).where(*wanted).values(how))
 
     async def save_uses(self, times: Mapping[int, Millis]) -> None:
-        """Save when tokens were last used, by id, unless another API has saved a later time."""
+        """Save when tokens were last used, by id, and extend those that are renewable."""
         if not times:
             return
         is_later = func.coalesce(tokens.c.last_used, 0) < bindparam("time")
+        expires = func.coalesce(tokens.c.renews_for + bindparam("time"), tokens.c.expires)
         saving = update(tokens).where(tokens.c.id == bindparam("token"), is_later)
         uses = [{"token": id, "time": time} for id, time in times.items()]
         async with self._database.write("tokens") as transaction:
-            await transaction.execute(saving.values(last_used=bindparam("time")), uses)
+            await transaction.execute(
+                saving.values(last_used=bindparam("time"), expires=expires), uses
+            )
 
     async def changes_after(self, order: tuple[Millis, int, bool]) -> list[TokenChanged]:
         """Each making and revoking that came after the one with this `order`, oldest first."""
@@ -145,17 +192,22 @@ def _row(id: int, request: TokenRequest, secret: str) -> dict[str, object]:
         "user": request.user,
         "role": request.role.value,
         "expires": None if lifetime is None else now + round(lifetime * SECOND),
+        "renews_for": round(lifetime * SECOND) if lifetime and request.renewable else None,
     }
 
 
 def _view(row: Mapping[str, Any]) -> TokenView:
+    ends = [time for time in (row["expires"], row.get("vouched_until")) if time is not None]
     return TokenView(
         *(row["id"], row["user"], Role(row["role"]), (), seconds(row["created"])),
-        expires=seconds_or_none(row["expires"]),
+        expires=seconds_or_none(min(ends, default=None)),
         made_by=row["made_by"] or "",
+        note=row["made_note"] or "",
         last_used=seconds_or_none(row.get("last_used")),
         revoked=seconds_or_none(row.get("revoked")),
         revoked_by=row.get("revoked_by") or "",
+        renews_for=seconds_or_none(row["renews_for"]),
+        signed_in=row["sign_in"] is not None,
     )
 
 

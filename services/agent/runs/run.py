@@ -13,6 +13,7 @@ from tenure.schemas.assignment import AssignedRun, Launch
 from tenure.schemas.events import RunExited
 from tenure.schemas.hosts import HostSpec
 from tenure.schemas.jobs import Ending, SuspendedImage
+from tenure.schemas.system.accounts import is_system_account
 from tenure.schemas.system.retry import backoff, retry
 from tenure.schemas.units import seconds
 from tenure.services.agent.account_mode import AccountMode
@@ -33,6 +34,7 @@ from tenure.services.agent.supervisor.control import Control, Lease, RunTerms
 from tenure.services.agent.supervisor.fence import Fence
 from tenure.services.agent.supervisor.linux import boot_seconds
 from tenure.services.agent.supervisor.run_folder import RunFolder, RunRecord, SuspendResult
+from tenure.services.agent.supervisor.start_errors import CannotStart
 
 LAUNCH_DETAILS_RETRIES = 20  # These give an API that is behind the journal about half a minute.
 OUTPUT_WAIT_SECONDS = 1.0  # An exit waits this long for the last of its output to be uploaded.
@@ -148,6 +150,8 @@ class LocalRun:
                 return await self.end_unlaunched()
             await self._prepare_host(details)
             await self._context.io.run(self._start, run, details)
+        except CannotStart as refusal:
+            return await self.end_unlaunched(Ending.EXITED, refusal.detail, refusal.code)
         except (Rejected, OSError) as error:
             logger.warning(
                 "cannot launch job %d on %s: %s", run.job, self._host, error, extra=self._log_fields
@@ -163,9 +167,11 @@ class LocalRun:
         self._was_launched_here = True
         return await self.watch()
 
-    async def end_unlaunched(self, ending: Ending = Ending.WITHDRAWN, detail: str = "") -> None:
+    async def end_unlaunched(
+        self, ending: Ending = Ending.WITHDRAWN, detail: str = "", code: int | None = None
+    ) -> None:
         self.supervisor.close()
-        record = RunRecord(ending=ending, detail=detail)
+        record = RunRecord(ending=ending, exit_code=code, detail=detail)
         await self._context.io.run(self.supervisor.record_unlaunched, record)
         await self.watch(record)
 
@@ -248,6 +254,8 @@ class LocalRun:
         details = await retry(
             fetch, on=RunNotFound, pauses=islice(backoff(), LAUNCH_DETAILS_RETRIES)
         )
+        if details.min_uid and self._context.accounts is not AccountMode.SHARED:
+            await self._context.io.run(_require_ordinary_account, details)
         while run.lease_term:
             lease = Lease(seconds(run.lease_term), seconds(run.grace), self._lease_since)
             if boot_seconds() < lease.lapses_at:
@@ -281,3 +289,12 @@ class LocalRun:
         self.grant.save(folder.grant)
         if self.fencing.fence:
             self.fencing.fence.save(folder.fence)
+
+
+def _require_ordinary_account(details: Launch) -> None:
+    """The API checks this at sign-in, but a host may have system accounts that the API's lacks."""
+    if is_system_account(details.user, details.min_uid):
+        fault = (
+            f"its owner's account is a system account on the host (min_uid is {details.min_uid})"
+        )
+        raise CannotStart(fault, fault)

@@ -1,12 +1,12 @@
 """Finds the token behind a request, and ends open requests when their token ends.
 
 Tokens are cached. One query for the table's version shows that no token has changed, so a thousand
-agents cost no more SQL than one.
+agents cost no more SQL than one. A person's token is read again each time, as its end can move.
 """
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.errors import Unavailable
-from tenure.schemas.http.people import TokenView
+from tenure.schemas.http.people import Role, TokenView
 from tenure.services.api.auth.credentials import (
     RUN_PREFIX,
     SESSION_PREFIX,
@@ -31,7 +31,11 @@ MAX_CACHED = 100_000  # Above this, sessions are dropped: any token can create m
 
 UNKNOWN_TOKEN = (
     "this cluster does not know the token, or it has expired or was revoked. "
-    "Ask an administrator for one: `tenure token create USER`."
+    "Sign in with `tenure login`, or ask an administrator for one: `tenure token create USER`."
+)
+LAPSED_TOKEN = (
+    "the token has expired, or the sign-in provider no longer vouches for its owner. "
+    "Sign in with `tenure login`, or ask an administrator."
 )
 
 
@@ -69,9 +73,12 @@ class Authenticator:
             return await self._run_tokens.identify(secret)
         cached = self._cache.get(secret)
         is_fresh = cached and time.monotonic() - cached.checked_at < CACHED_SECONDS
-        token = cached.token if cached and is_fresh else await self._look_up(secret)
-        if token is None or (token.expires is not None and token.expires <= time.time()):
+        is_usable = cached and is_fresh and not _has_lapsed(cached.token)  # It may have revived.
+        token = cached.token if cached and is_usable else await self._look_up(secret)
+        if token is None:
             raise Unauthenticated(UNKNOWN_TOKEN)
+        if _has_lapsed(token):
+            raise Unauthenticated(LAPSED_TOKEN)
         return token
 
     def forget(self, secret: str) -> None:
@@ -108,7 +115,7 @@ class Authenticator:
     ) -> TokenView | None:
         if secret.startswith(SESSION_PREFIX):  # A session can end while its token remains.
             return await self._sessions.find(secret)
-        if cached and cached.version == version:
+        if cached and cached.version == version and cached.token.role is Role.AGENT:
             return cached.token
         return await self._tokens.find(secret)
 
@@ -117,6 +124,14 @@ class Authenticator:
         if self._version is None or now - self._version.checked_at >= CACHED_SECONDS:
             self._version = _VersionQuery(asyncio.create_task(self._tokens.version()), now)
         return self._version
+
+
+def _has_lapsed(token: TokenView) -> bool:
+    return token.expires is not None and token.expires <= time.time()
+
+
+def _on_loop_clock(unix_time: float) -> float:
+    return asyncio.get_running_loop().time() + unix_time - time.time()
 
 
 class OpenRequests:
@@ -141,20 +156,26 @@ class OpenRequests:
         if deadline is not None and token.job is None:
             self._open[deadline] = token.id
             if token.expires is not None:
-                deadline.reschedule(asyncio.get_running_loop().time() + token.expires - time.time())
+                deadline.reschedule(_on_loop_clock(token.expires))
+
+    def token_ids(self) -> set[int]:
+        return set(self._open.values())
 
     def abort(self, ids: Collection[int]) -> None:
+        self._reschedule(dict.fromkeys(ids, 0))
+
+    def _reschedule(self, ends: Mapping[int, float]) -> None:
         for deadline, id in self._open.items():
-            if id in ids and not deadline.expired():
-                deadline.reschedule(0)
+            if id in ends and not deadline.expired():
+                deadline.reschedule(_on_loop_clock(ends[id]))
 
     async def poll_revocations(self) -> None:
-        """Poll for tokens that another API has revoked."""
+        """Poll for tokens that another API has revoked, or whose end has moved."""
         while True:
             await asyncio.sleep(CACHED_SECONDS)
             if self._open:
                 with suppress(Unavailable):
-                    self.abort(await self._tokens.revoked_among(set(self._open.values())))
+                    self._reschedule(await self._tokens.ends_among(self.token_ids()))
 
     async def _serve(self, app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
         has_responded = False

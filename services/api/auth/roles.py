@@ -38,6 +38,7 @@ class Action(Enum):
     LIST_TOKENS = "list tokens"
     MAKE_TOKENS = "make tokens"
     REVOKE_TOKENS = "revoke tokens"
+    RENEW_TOKEN = "renew itself"
     DELEGATE = "change budgets"
     CONFIGURE = "apply a configuration"
     CHANGE_PEOPLE = "add or remove people"
@@ -55,6 +56,7 @@ class Reach(Enum):
 ALL, SUBTREE, OWN = Reach
 
 _EVERY_PERSON = {Action.LOOK: ALL, Action.LIST_TOKENS: OWN, Action.REVOKE_TOKENS: OWN}
+_EVERY_PERSON |= {Action.RENEW_TOKEN: OWN}
 _CONTROLS = (Action.CANCEL, Action.HOLD, Action.REQUEUE)
 _PRIVATE = (Action.SUBMIT, Action.CHANGE, Action.READ_PRIVATE, Action.DELETE_OUTPUT, Action.ENTER)
 _PERSONAL = (Action.FIND_ENDPOINTS, Action.KEEP_SECRETS, Action.BE_NOTIFIED)

@@ -15,6 +15,7 @@ from tenure.schemas.http.people import TokenView
 from tenure.schemas.system.retry import backoff, retry
 from tenure.schemas.times import wall_clock
 from tenure.schemas.units import Millis
+from tenure.services.api.auth.authentication import OpenRequests
 from tenure.services.api.replica.write_path import EVENTS_AT_ONCE, EventWriter, error_in
 from tenure.streams.events import encode_event
 from tenure.streams.topics import Topic
@@ -28,13 +29,16 @@ logger = logging.getLogger(__name__)
 
 
 class TokenHistory:
-    def __init__(self, tokens: Tokens, writer: EventWriter, cluster: Cluster) -> None:
+    def __init__(
+        self, tokens: Tokens, writer: EventWriter, cluster: Cluster, open_requests: OpenRequests
+    ) -> None:
         self._tokens = tokens
         self._writer = writer
         self._cluster = cluster
         self._is_wanted = asyncio.Event()
         self._next_round = asyncio.Event()  # Set when a round that has yet to begin is over.
         self._uses: dict[int, Millis] = {}  # by token, since they were last saved
+        self._open_requests = open_requests
 
     async def record(self) -> None:
         """Wait until the journal has every change so far. In an outage, they get there later."""
@@ -58,7 +62,8 @@ class TokenHistory:
             self._uses[token.id] = wall_clock()
 
     async def save_uses(self) -> None:
-        uses, self._uses = self._uses, {}
+        uses = self._uses | dict.fromkeys(self._open_requests.token_ids(), wall_clock())
+        self._uses = {}
         try:
             await self._tokens.save_uses(uses)
         except Unavailable:

@@ -145,6 +145,7 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         if environment is None:
             await withdraw_run(backend, job)
     secrets = await secret_variables(backend, job)
+    person = backend.cluster.config_state.people.get(job.request.user)
     return Launch(
         user=backend.cluster.config_state.account_of(job.request.user),
         command=command,
@@ -158,6 +159,7 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         access=secrets | {RUN_TOKEN: credential},
         min_free_disk_mib=backend.cluster.config.health.min_free_disk_mib,
         quiet_after=backend.cluster.config.policy.quiet_after,
+        min_uid=backend.cluster.config.sign_in.min_uid if person and person.from_groups else 0,
     )
 
 

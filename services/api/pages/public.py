@@ -6,8 +6,9 @@ from litestar import MediaType, Response, Router, delete, get, post
 from litestar.datastructures import Cookie
 from litestar.params import FromPath, JSONBody
 
-from tenure.schemas.http.people import SessionProof, SignInRequest
+from tenure.schemas.http.people import SessionProof, SignInRequest, TokenView
 from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.http.sign_in import SignInCode, SignInStart
 from tenure.schemas.units import SECOND
 from tenure.services.api.auth.credentials import (
     LINK_PREFIX,
@@ -18,16 +19,18 @@ from tenure.services.api.auth.credentials import (
 from tenure.services.api.auth.roles import Action, require_role
 from tenure.services.api.errors import Forbidden
 from tenure.services.api.request import ApiRequest, cookie_name, session_secret_of
+from tenure.services.api.sign_in.routes import MAX_SIGN_IN_BYTES, directory_of
 from tenure.services.web import assets
 from tenure.services.web.rendering import render
 
 CACHE_FOR_EVER = "public, max-age=31536000, immutable"
-MAX_SIGN_IN_BYTES = 64 * 1024  # This body is read before the caller is known.
+IN_A_BROWSER = "signed in with a browser"
 
 
-@get("/", media_type=MediaType.HTML)
-async def index() -> str:
-    return render("index")
+@get(["/", "/callback"], media_type=MediaType.HTML)
+async def index(request: ApiRequest) -> str:
+    """The provider sends a browser to /callback, where the page's script finishes the sign-in."""
+    return render("index", sign_in_url=request.backend.cluster.config.sign_in.url.rstrip("/"))
 
 
 @get("/static/{version:str}/{name:str}")
@@ -56,8 +59,28 @@ async def sign_in(request: ApiRequest, data: JSONBody[SignInRequest]) -> Respons
     require_role(token, Action.LOOK)
     if token.job is not None or data.secret.strip().startswith(SESSION_PREFIX):
         raise Forbidden("only a person's token can sign in. Use your own.")
+    return await _start_session(request, token)
+
+
+@post("/session/begin", status_code=200)
+async def begin_single_sign_on(request: ApiRequest) -> SignInStart:
+    _require_own_origin(request)
+    return await directory_of(request).begin("browser")
+
+
+@post("/session/finish", status_code=200, request_max_body_size=MAX_SIGN_IN_BYTES)
+async def finish_single_sign_on(
+    request: ApiRequest, data: JSONBody[SignInCode]
+) -> Response[SessionProof]:
+    """The token's secret is dropped, so the browser has only its session."""
+    _require_own_origin(request)
+    token = await directory_of(request).finish(data, IN_A_BROWSER)
+    return await _start_session(request, token)
+
+
+async def _start_session(request: ApiRequest, token: TokenView) -> Response[SessionProof]:
     await _end_session(request)
-    cookie, proof = await backend.sessions.start(token)
+    cookie, proof = await request.backend.sessions.start(token)
     return Response(
         SessionProof(proof), cookies=[_cookie(request, cookie, SESSION_LIFETIME // SECOND)]
     )
@@ -78,8 +101,12 @@ def _require_own_origin(request: ApiRequest) -> None:
 
 async def _end_session(request: ApiRequest) -> None:
     if secret := session_secret_of(request):
-        await request.backend.sessions.end(secret)
-        request.backend.authenticator.forget(secret)
+        backend = request.backend
+        token = await backend.sessions.find(secret)
+        await backend.sessions.end(secret)
+        backend.authenticator.forget(secret)
+        if token and token.note == IN_A_BROWSER:  # It was made for this session alone.
+            await backend.revoke([token.id], token.user, "signed out")
 
 
 def _cookie(request: ApiRequest, value: str, seconds: int) -> Cookie:
@@ -88,4 +115,8 @@ def _cookie(request: ApiRequest, value: str, seconds: int) -> Cookie:
     return Cookie(name, "/", value, seconds, secure=is_secure, httponly=True, samesite="strict")
 
 
-router = Router("/", route_handlers=[index, asset, sign_in, sign_out], include_in_schema=False)
+router = Router(
+    "/",
+    route_handlers=[index, asset, sign_in, begin_single_sign_on, finish_single_sign_on, sign_out],
+    include_in_schema=False,
+)

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tenure.projections.sql.store.secrets import Owner, Scope
 from tenure.projections.state.cluster import Cluster
-from tenure.schemas.config.changes import Person, is_valid_name
+from tenure.schemas.config.changes import FromGroups, Person, is_valid_name
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import CancelRequested, PeopleChanged
@@ -102,7 +102,10 @@ async def import_people(request: ApiRequest, data: JSONBody[PeopleRequest]) -> P
     event = PeopleChanged(changing, token.user, reason=data.reason)
     _, notes = await (await BudgetEditor.of(backend, token)).send(event)
     # Tokens are made last, and only for those who have none, so the import is safe to repeat.
-    wanted = [TokenRequest(name, lifetime=data.lifetime) for name in result.tokenless]
+    wanted = [
+        TokenRequest(name, lifetime=data.lifetime, renewable=data.renewable)
+        for name in result.tokenless
+    ]
     tokens = await backend.tokens.create_all(wanted, token.user) if data.tokens else []
     await backend.token_history.record()
     return replace(result, tokens=tuple(tokens), notes=notes)
@@ -115,12 +118,12 @@ def merged_person(cluster: Cluster, entry: PersonEntry, replacing: bool = False)
     budgets = filter(None, (entry.default, *kept.budgets, *entry.budgets))
     manages = tuple(dict.fromkeys((*kept.manages, *entry.manages)))
     account = entry.account or known.account
-    return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages)
+    return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages, known.from_groups)
 
 
 def _check_import(cluster: Cluster, data: PeopleRequest) -> None:
     check_text("reason", data.reason)
-    check_lifetime(data.lifetime)
+    check_lifetime(data.lifetime, data.renewable)
     if len(data.people) > MAX_PEOPLE_AT_ONCE:
         raise BadInput(f"that is over {MAX_PEOPLE_AT_ONCE:,} people. Import fewer at a time.")
     if errors := list(_import_errors(cluster, data.people)):
@@ -185,8 +188,10 @@ async def remove_person(
     keeps_secrets = any(command and command.secrets for command in commands)
     scopes = (Scope.CHAT,) if keeps_secrets else (Scope.CHAT, Scope.PERSON)
     await backend.secrets.remove_all(*(Owner(scope, name) for scope in scopes))
-    account = person_named(cluster, name).account  # Jobs that are kept must start under it.
-    remaining = (Person(name, account),) if keeps_secrets or (kept and account) else ()
+    await backend.identities.remove(name)
+    person = person_named(cluster, name)  # Jobs that are kept must start under the same account.
+    bare = Person(name, person.account, from_groups=person.from_groups and FromGroups())
+    remaining = (bare,) if keeps_secrets or (kept and bare != Person(name)) else ()
     _, notes = await editor.send(PeopleChanged(remaining, by, () if remaining else (name,), reason))
     if remaining:
         needed = "their secrets" if keeps_secrets else "the account"

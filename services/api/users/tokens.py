@@ -11,6 +11,8 @@ from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import Link, PersonEntry, Role, TokenRequest, TokenView
 from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.wording import first_few
+from tenure.services.api.auth.authentication import UNKNOWN_TOKEN
+from tenure.services.api.auth.credentials import SESSION_PREFIX
 from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,
     RIGHTS,
@@ -20,7 +22,7 @@ from tenure.services.api.auth.roles import (
     with_current_rights,
 )
 from tenure.services.api.checks import LARGEST_ID, check_lifetime, check_user
-from tenure.services.api.errors import Forbidden
+from tenure.services.api.errors import Forbidden, Unauthenticated
 from tenure.services.api.request import ApiRequest
 from tenure.services.api.users.people import merged_person
 from tenure.services.policy.handlers.people import person_named
@@ -36,7 +38,9 @@ async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> Tok
     """
     backend = request.backend
     check_user(data.user)
-    check_lifetime(data.lifetime)
+    check_lifetime(data.lifetime, data.renewable)
+    if data.renewable and Action.RENEW_TOKEN not in RIGHTS[data.role]:
+        raise BadInput("only a person's token is renewable in that way. Leave out `renewable`.")
     if data.role is Role.AGENT and (fault := find_host_name_fault(data.user)):
         raise BadInput(f"an agent's `user` is its host, and {fault}")
     if budgets := _budgets(data, backend.cluster):
@@ -66,6 +70,22 @@ async def list_tokens(request: ApiRequest, ended: FromQuery[bool] = False) -> li
 async def own_token(request: ApiRequest) -> TokenView:
     """Get the token that this request carries."""
     return request.user
+
+
+@post("/tokens/self/renew", action=Action.RENEW_TOKEN, status_code=200)
+async def renew_token(request: ApiRequest) -> TokenView:
+    """Replace this request's token with a new one, whose `secret` is shown only this once.
+
+    The new one ends when the old one would have, unless that was renewable.
+    """
+    backend, id = request.backend, request.user.id
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if not scheme or secret.strip().startswith(SESSION_PREFIX):
+        raise Forbidden("a browser session may not take its token's place. Use the token.")
+    if (token := await backend.tokens.renew(id)) is None:
+        raise Unauthenticated(UNKNOWN_TOKEN)
+    await backend.revoke([id], token.user)  # It is revoked, and its open requests end too.
+    return with_current_rights(token, backend.cluster)
 
 
 @delete("/tokens/{id:int}", action=Action.REVOKE_TOKENS, status_code=200)

@@ -8,8 +8,11 @@ from contextlib import suppress
 from getpass import getpass
 from pathlib import Path
 
-from tenure.schemas.errors import BadInput
+from msgspec.structs import replace
+
+from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.people import LINK_LIFETIME, Role, TokenView
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.system.loopback import server_uid
 from tenure.schemas.system.text_files import read_text
 from tenure.schemas.units import DAY, format_duration, seconds
@@ -32,20 +35,33 @@ ENDED_TOKENS_SHOWN_FOR = 30 * DAY
 
 
 def configure_login(parser: ArgumentParser) -> None:
-    parser.epilog = "It prompts for the token, or reads it from standard input."
-    parser.add_argument("url", metavar="URL", help="such as https://head.example:8443")
+    parser.epilog = (
+        "On a cluster with single sign-on, it prints a link to open in a browser on any machine. "
+        "Otherwise it prompts for a token, or reads one from standard input."
+    )
+    meaning = "such as https://head.example:8443 (default: that of your last login)"
+    parser.add_argument("url", nargs="?", metavar="URL", help=meaning)
+    meaning = "use single sign-on even if standard input is no terminal"
+    parser.add_argument("--sso", action="store_true", help=meaning)
+    roles = [Role.RESEARCHER, Role.OPERATOR, Role.AUDITOR, Role.ADMIN]
+    meaning = f"which of your roles to sign on with: {', '.join(roles)}"
+    parser.add_argument("--role", choices=list(map(str, roles)), metavar="ROLE", help=meaning)
     parser.add_argument("--ca-file", type=Path, metavar="FILE", help="the certificate to trust")
 
 
 def run_login(args: Namespace) -> None:
-    home, url = _personal_home(), str(parse_address(args.url))
+    home = _personal_home()
+    if not (args.url or home.url_file.exists()):
+        raise BadInput("name the cluster, as in `tenure login https://head.example:8443`.")
+    url = str(parse_address(args.url or read_text(home.url_file)))
     ca_file = args.ca_file or os.environ.get("TENURE_CA_FILE")
     certificate = read_text(Path(ca_file)).encode() if ca_file else None
-    secret = _read_token()
+    secret = _get_token(Client(url, ca_file=ca_file), args)
     token = Client(url, secret, ca_file=ca_file).whoami()
     _save_login(home, url, secret, certificate, _server_uid(url))
     budgets = f", in {names}" if (names := _budgets_of(token)) else ""
-    until = "" if token.expires is None else f", until {format_time(token.expires)}"
+    is_lasting = token.expires is None or token.renews_for
+    until = "" if is_lasting else f", until {format_time(token.expires or 0)}"
     print_line(f"You are {token.user} ({token.role}) at {url}{budgets}{until}.")
     if overriding := [name for name in ("TENURE_URL", "TENURE_TOKEN") if os.environ.get(name)]:
         note(f"note: unset {' and '.join(overriding)}, which would override this login.")
@@ -62,15 +78,40 @@ def _personal_home() -> Home:
     return home
 
 
-def _read_token() -> str:
-    """The token is never an argument, since other accounts can see those."""
+def _get_token(client: Client, args: Namespace) -> str:
+    """A token on standard input is taken without asking the cluster about single sign-on."""
+    start, is_wanted = None, args.sso or args.role is not None
     try:
-        typed = getpass("Token: ") if sys.stdin.isatty() else sys.stdin.readline()
+        start = client.begin_sign_in() if is_wanted or sys.stdin.isatty() else None
+    except (Denied, NotFound, Unavailable) as error:  # A token works while the provider is down.
+        if is_wanted:
+            raise
+        if isinstance(error, Unavailable):
+            note(f"note: {error}")
+    if start is None:
+        return _read_secret(
+            "Token: ", "no token was given. Paste the one that an administrator made for you."
+        )
+    note("Open this link in a browser on any machine, and sign in:")
+    print(start.url, flush=True)
+    typed = _read_secret(
+        "The code that the page shows (or a token): ",
+        "no code was given. Run this again, and paste it.",
+    )
+    if typed.startswith("tenure_"):
+        return typed
+    return client.finish_sign_in(start, typed, role=args.role).secret or ""
+
+
+def _read_secret(prompt: str, if_empty: str) -> str:
+    """It is never an argument, since other accounts can see those."""
+    try:
+        typed = getpass(prompt) if sys.stdin.isatty() else sys.stdin.readline()
     except (EOFError, UnicodeError):
         typed = ""
     if secret := typed.removeprefix("\N{ZERO WIDTH NO-BREAK SPACE}").strip():
         return secret
-    raise BadInput("no token was given. Paste the one that an administrator made for you.")
+    raise BadInput(if_empty)
 
 
 def _server_uid(url: str) -> int | None:
@@ -129,7 +170,7 @@ def run_dashboard(args: Namespace) -> None:
 
 
 def configure_token(parser: ArgumentParser) -> None:
-    add_action = actions_of(parser, "create | list | revoke", abbrev=True)
+    add_action = actions_of(parser, "create | list | renew | revoke", abbrev=True)
     create = add_action("create", _create_token, "create a token, and print it once")
     add = create.add_argument
     add_owner = create.add_mutually_exclusive_group(required=True).add_argument
@@ -140,6 +181,8 @@ def configure_token(parser: ArgumentParser) -> None:
     roles = [role.value for role in Role]
     add("--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)")
     add("--lifetime", type=duration, metavar="D", help="how long it lasts (default: for ever)")
+    add("--renewable", action="store_true", help="count the lifetime from its last use")
+    add_action("renew", _renew_token, "replace your token with a new one")
     listing = add_action("list", _list_tokens, "list your tokens; an administrator sees everyone's")
     meaning = "add every revoked or expired token (the table has those of the last 30 days)"
     listing.add_argument("--all", action="store_true", help=meaning)
@@ -152,13 +195,37 @@ def _create_token(args: Namespace) -> None:
         raise BadInput(f"a host's token has the role agent, not {args.role}. Leave out --role.")
     role = args.role or (Role.RESEARCHER if args.host is None else Role.AGENT)
     user = args.user or args.host or ""
-    token = connect().create_token(user, role=role, budgets=args.budget, lifetime=args.lifetime)
+    token = connect().create_token(
+        user, role=role, budgets=args.budget, lifetime=args.lifetime, renewable=args.renewable
+    )
     if args.json:
         print_json(token)
         return
     print(token.secret, flush=True)
     use = "`tenure agent`" if token.role is Role.AGENT else "`tenure login` or TENURE_TOKEN"
     note(f"token {token.id} of {token.user} ({token.role}) is shown only once. Use it with {use}.")
+
+
+def _renew_token(args: Namespace) -> None:
+    """A token from the home is replaced there. One from TENURE_TOKEN is printed."""
+    home = None if os.environ.get("TENURE_TOKEN") else _personal_home()
+    if home and not os.access(home.path, os.W_OK) and home.token_file.exists():
+        raise BadInput(f"a new token could not be saved in {home.path}. Make it writable.")
+    token = connect().renew_token()
+    if home:
+        try:
+            write_private(home.token_file, f"{token.secret}\n".encode())
+        except Unavailable:
+            print(token.secret, flush=True)  # The old one is revoked, so this must not be lost.
+            raise
+    if args.json:
+        print_json(replace(token, secret=None) if home else token)
+        return
+    if not home:
+        print(token.secret, flush=True)
+    note(
+        f"token {token.id} has replaced your old one, which is revoked. Its state: {_state(token)}."
+    )
 
 
 def _list_tokens(args: Namespace) -> None:
@@ -186,6 +253,8 @@ def _state(token: TokenView) -> str:
         return f"revoked {format_time(token.revoked)}{by}"
     if token.expires is None:
         return "valid"
+    if token.renews_for and token.expires > time.time():
+        return "valid, renews itself"
     return f"{'expires' if token.expires > time.time() else 'expired'} {format_time(token.expires)}"
 
 

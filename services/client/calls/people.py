@@ -16,6 +16,7 @@ from tenure.schemas.http.people import (
     TokenRequest,
     TokenView,
 )
+from tenure.schemas.http.sign_in import SignInCode, SignInStart
 from tenure.schemas.options.declarations import Duration
 from tenure.services.client.base import BaseClient, request
 from tenure.services.client.blocking import call
@@ -43,9 +44,12 @@ class PeopleCalls(BaseClient):
         lifetime: Duration | None = None,
         dry_run: bool = False,
         reason: str = "",
+        renewable: bool = False,
     ) -> PeopleResult:
         """Add or update all of these people, or none. With `tokens`, each without one gets one."""
-        asked = PeopleRequest(tuple(people), replace, tokens, in_seconds(lifetime), dry_run, reason)
+        asked = PeopleRequest(
+            tuple(people), replace, tokens, in_seconds(lifetime), dry_run, reason, renewable
+        )
         return await self._ask(request("POST", "people", asked), PeopleResult, once=tokens)
 
     @call
@@ -70,12 +74,14 @@ class PeopleCalls(BaseClient):
         role: Role | str = Role.RESEARCHER,
         budgets: Sequence[str] = (),
         lifetime: Duration | None = None,
+        renewable: bool = False,
     ) -> TokenView:
-        """Make a token, whose `secret` is shown only now. The first budget is the default."""
-        if role not in list(Role):
-            raise BadInput(f"{role!r} is not a role. Use one of {', '.join(Role)}.")
+        """Make a token, whose `secret` is shown only now. The first budget is the default.
+
+        If it is `renewable`, its `lifetime` counts from its last use.
+        """
         named = (budgets,) if isinstance(budgets, str) else tuple(budgets)
-        asked = TokenRequest(user, Role(role), named, in_seconds(lifetime))
+        asked = TokenRequest(user, _role(role), named, in_seconds(lifetime), renewable)
         return await self._ask(request("POST", "tokens", asked), TokenView, once=True)
 
     @call
@@ -87,6 +93,33 @@ class PeopleCalls(BaseClient):
         return await self._ask(request("GET", "tokens", ended=ended or None), list[TokenView])
 
     @call
+    async def renew_token(self) -> TokenView:
+        """Replace this client's token with a new one, which it uses from now on.
+
+        The old one is revoked, so keep the new one's `secret`.
+        """
+        token = await self._ask(request("POST", "tokens/self/renew"), TokenView, once=True)
+        self._finder.use_token(token.secret or "")
+        return token
+
+    @call
+    async def begin_sign_in(self) -> SignInStart:
+        """Begin a single sign-on. The page at its `url` ends by showing the person a code."""
+        asked = request("POST", "sign-in/begin")._replace(has_token=False)
+        return await self._ask(asked, SignInStart, once=True)
+
+    @call
+    async def finish_sign_in(
+        self, start: SignInStart, code: str, *, role: Role | str | None = None
+    ) -> TokenView:
+        """Exchange the code for a token, which this client uses from now on."""
+        body = SignInCode(code, start.verifier, None if role is None else _role(role))
+        asked = request("POST", "sign-in/finish", body, slow=True)._replace(has_token=False)
+        token = await self._ask(asked, TokenView, once=True)
+        self._finder.use_token(token.secret or "")
+        return token
+
+    @call
     async def revoke_token(self, token: int) -> TokenView:
         """Revoke the token with this id."""
         return await self._ask(request("DELETE", f"tokens/{int(token)}"), TokenView, once=True)
@@ -95,3 +128,9 @@ class PeopleCalls(BaseClient):
     async def sign_in_link(self, user: str | None = None) -> Link:
         """A one-time link to the dashboard. Only an administrator may name another `user`."""
         return await self._ask(request("POST", "links", user=user), Link)
+
+
+def _role(name: Role | str) -> Role:
+    if name not in list(Role):
+        raise BadInput(f"{name!r} is not a role. Use one of {', '.join(Role)}.")
+    return Role(name)

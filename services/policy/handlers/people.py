@@ -12,7 +12,7 @@ def person_named(cluster: Cluster, name: str) -> Person:
     person, known = cluster.config_state.people.get(name) or Person(name), cluster.queue_orders
     budgets = tuple(each for each in person.budgets if each in known)
     manages = tuple(each for each in person.manages if each in known)
-    return Person(name, person.account, budgets, manages)
+    return Person(name, person.account, budgets, manages, person.from_groups)
 
 
 def open_leaves(cluster: Cluster, subtrees: Iterable[str]) -> Iterable[str]:

@@ -28,7 +28,7 @@ export async function call(method, path, { body, signal } = {}) {
   }
   latestStep = Math.max(latestStep, stepOf(response));
   if (response.ok) return response;
-  if (response.status === 401 && path !== "session") dispatchEvent(new Event("signed-out"));
+  if (response.status === 401 && !path.startsWith("session")) dispatchEvent(new Event("signed-out"));
   const { error } = await response.json().catch(() => ({ error: response.statusText }));
   throw new Problem(error, response.status);
 }
@@ -36,8 +36,8 @@ export async function call(method, path, { body, signal } = {}) {
 export const stepOf = (response) => Number(response.headers.get(STEP));
 export const hasSession = () => localStorage.getItem(PROOF) !== null;
 
-export async function signIn(secret) {
-  const { proof } = await (await call("POST", "session", { body: { secret } })).json();
+export async function signIn(body, path = "session") {
+  const { proof } = await (await call("POST", path, { body })).json();
   localStorage.setItem(PROOF, proof);
 }
 

@@ -4,6 +4,7 @@ import { hasSession, signIn, signOut } from "./api.js";
 import { notify } from "./forms.js";
 import "./job-output.js";
 import "./live-part.js";
+import * as singleSignOn from "./single-sign-on.js";
 import "./time-chart.js";
 
 const PAGES = /^(overview|budgets?|hosts?|queue|job|past)(\?|$)/;
@@ -68,12 +69,12 @@ function showSignedIn(isSignedIn) {
   if (isSignedIn) return showPage();
   main.replaceChildren();
   document.title = "Sign in · Tenure";
-  byId("token").focus();
+  (byId("single-sign-on") ?? byId("token")).focus();
 }
 
-async function signInAndShow(secret) {
+async function signInAndShow(signingIn) {
   try {
-    await signIn(secret);
+    await signingIn;
     notify("");
   } catch (problem) {
     notify(problem.message, true);
@@ -83,20 +84,41 @@ async function signInAndShow(secret) {
   showSignedIn(hasSession());
 }
 
+function beginSingleSignOn() {
+  singleSignOn.begin(byId("single-sign-on").dataset.url).catch((problem) => notify(problem.message, true));
+}
+
+function showCode(code) {
+  document.title = "Finish in your terminal · Tenure";
+  byId("for-terminal").hidden = false;
+  byId("code").value = code;
+  byId("code").select();
+  byId("copy").addEventListener("click", () =>
+    navigator.clipboard.writeText(code).then(() => notify("Copied.")),
+  );
+}
+
 function route() {
+  const answer = singleSignOn.takeAnswer();
+  if (answer) return answer.isForTerminal ? showCode(answer.code) : signInAndShow(singleSignOn.finish(answer));
+  if (location.hash === singleSignOn.BEGIN && byId("single-sign-on")) {
+    history.replaceState(null, "", location.pathname);
+    beginSingleSignOn();
+  }
   if (!location.hash.startsWith(LINK)) {
     return document.body.dataset.signedIn === "true" ? showPage() : showSignedIn(hasSession());
   }
   const code = location.hash.slice(LINK.length);
   history.replaceState(null, "", location.pathname);
-  signInAndShow(code);
+  signInAndShow(signIn({ secret: code }));
 }
 
 addEventListener("hashchange", route);
 addEventListener("storage", () => location.reload()); // Another tab signed in or out.
 addEventListener("signed-out", () => showSignedIn(false));
 byId("skip").addEventListener("click", () => main.focus());
-byId("sign-in").addEventListener("submit", () => signInAndShow(byId("token").value.trim()));
+byId("sign-in").addEventListener("submit", () => signInAndShow(signIn({ secret: byId("token").value.trim() })));
+byId("single-sign-on")?.addEventListener("click", beginSingleSignOn);
 byId("sign-out").addEventListener("click", () =>
   signOut().then(
     () => showSignedIn(false),

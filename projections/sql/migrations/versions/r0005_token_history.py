@@ -1,4 +1,4 @@
-"""Adds who made and revoked each token, and when it was last used."""
+"""Adds each token's history and renewal, and the people who have signed in at a provider."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Column, Text
@@ -8,6 +8,18 @@ down_revision = "0004"
 
 
 def upgrade() -> None:
-    for name in ("made_by", "made_note", "revoked_by", "revoked_note"):
+    for name in ("made_by", "made_note", "revoked_by", "revoked_note", "sign_in"):
         op.add_column("tokens", Column(name, Text))
-    op.add_column("tokens", Column("last_used", BigInteger))
+    for name in ("last_used", "renews_for"):
+        op.add_column("tokens", Column(name, BigInteger))
+    op.create_table(
+        "identities",
+        Column("user", Text, primary_key=True),
+        *(Column(name, Text, nullable=False) for name in ("issuer", "subject", "sign_in")),
+        *(Column(name, BigInteger, nullable=False) for name in ("vouched_until", "next_check")),
+    )
+    op.create_table(
+        "refresh_tokens",
+        Column("user", Text, primary_key=True),
+        Column("value", Text, nullable=False),
+    )

@@ -45,6 +45,7 @@ def _add_import(parser: ArgumentParser) -> None:
     meaning = "create a token for each who has none, and write them to this new CSV file"
     add("--tokens", type=Path, metavar="FILE", help=meaning)
     add("--lifetime", type=duration, metavar="D", help="how long tokens last (default: for ever)")
+    add("--renewable", action="store_true", help="count the lifetime from a token's last use")
     add("--replace", action="store_true", help="remove these people from any other budgets")
     add("--dry-run", action="store_true", help="only show what would change")
     add_reason(parser)
@@ -62,6 +63,7 @@ def _import(args: Namespace) -> None:
             replace=args.replace,
             tokens=file is not None,
             lifetime=args.lifetime,
+            renewable=args.renewable,
             dry_run=args.dry_run,
             reason=args.reason,
         )

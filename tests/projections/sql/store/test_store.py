@@ -35,7 +35,7 @@ async def test_a_token_is_kept_as_a_hash_and_its_id_is_never_given_again(either_
     assert made.secret.removeprefix("tenure_") not in str(await contents(either_database))
 
     await tokens.revoke(made.id)
-    assert await tokens.revoked_among({made.id, 99}) == {made.id}
+    assert await tokens.ends_among({made.id, 99}) == {made.id: 0}
     assert (await tokens.find(made.secret), await tokens.all()) == (None, [])
     later = await asyncio.gather(*(tokens.create(TokenRequest("bo")) for _ in range(5)))
     assert sorted(token.id for token in later) == [2, 3, 4, 5, 6]

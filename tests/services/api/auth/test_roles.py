@@ -108,6 +108,7 @@ ROUTES = {
     "POST agent/h-1/jobs/1/output": (AGENTS, CHUNK),
     "POST agent/h-1/usage": (AGENTS, {"host": "h-1", "series": "a", "number": 1, "runs": []}),
     "POST agent/h-1/reports": (AGENTS, [EXIT]),
+    "POST tokens/self/renew": (PEOPLE, None),  # Last, since it ends the callers' tokens.
 }
 # The status that an allowed caller gets where there is nothing to act on.
 NOTHING_TO_ACT_ON = {
@@ -127,6 +128,8 @@ BESIDE_V1 = {
     **dict.fromkeys(("GET /healthz", "GET /openapi.json"), ANYONE),
     **dict.fromkeys(("GET /", "GET /static/1/none", "DELETE /session"), ANYONE),
     "POST /session": PEOPLE,
+    **dict.fromkeys(("GET /callback", "POST /session/begin", "POST /session/finish"), ANYONE),
+    **dict.fromkeys(("POST /v1/sign-in/begin", "POST /v1/sign-in/finish"), ANYONE),
     "GET /metrics": PEOPLE,
     **{f"GET {route.path}": PEOPLE for route in routes.router.routes},  # pages/ reads them.
 }
@@ -176,7 +179,7 @@ async def test_no_route_is_left_out_of_the_tables(lab):
     """The list is the running application's own, with what /openapi.json does not show."""
     served = {
         f"{method} {with_test_values(route.path)}"
-        for route in build_app(lab.backend, lab.server.monitoring).routes
+        for route in build_app(lab.backend, lab.server.monitoring, lab.server.directory).routes
         for method in (
             route.methods if isinstance(route, HTTPRoute) else [route.scope_type.upper()]
         )
