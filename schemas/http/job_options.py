@@ -138,6 +138,10 @@ class OptionsView(_view_fields(_IN_OPTIONS_VIEW)):  # type: ignore[misc]
         secrets: tuple[str, ...]
         notify: tuple[str, ...]
         notify_to: str
+        snapshot: bool
+        snapshot_id: str
+        commit: str
+        clean_env: bool
 
 
 def options_given(terms: Terms) -> dict[str, Any]:

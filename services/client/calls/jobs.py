@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
-from typing import Any, Generic, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 import msgspec
 
@@ -30,6 +30,7 @@ from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
 from tenure.schemas.jobs import JobState, Why
 from tenure.schemas.notation import JobId, check_job
 from tenure.schemas.options.declarations import (
+    AnyPath,
     ChangeableOptions,
     Duration,
     JobOptions,
@@ -38,13 +39,13 @@ from tenure.schemas.options.declarations import (
 from tenure.services.client import blocking
 from tenure.services.client.base import (
     FOR_EVER,
-    BaseClient,
     BlockingClient,
     encode,
     log_warning,
     request,
 )
 from tenure.services.client.blocking import Blocking, call
+from tenure.services.client.calls.files import FileCalls
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
 from tenure.services.client.names import id_of
 from tenure.services.client.own_job import resolve_own_id
@@ -59,13 +60,16 @@ from tenure.services.client.submission import (
 )
 from tenure.services.client.transport import Request
 
+if TYPE_CHECKING:
+    from tenure.schemas.http.files import Fetched
+
 Handle = TypeVar("Handle")
 OnGap = Callable[[OutputGap], object]
 
 MAX_BATCH_BYTES = MAX_BODY_BYTES // 2
 
 
-class JobCalls(BaseClient, Generic[Handle]):
+class JobCalls(FileCalls, Generic[Handle]):
     _job_class: Callable[..., Handle]
 
     prepare = staticmethod(prepare)
@@ -79,7 +83,8 @@ class JobCalls(BaseClient, Generic[Handle]):
     @call
     async def submit_prepared(self, submission: Submission) -> Handle:
         """Submit a job from `prepare`, and return once it is in the journal."""
-        return await self._submit("jobs", keyed(submission))
+        (submission,) = await self._with_snapshots([keyed(submission)])
+        return await self._submit("jobs", submission)
 
     @call
     async def rerun(
@@ -97,7 +102,8 @@ class JobCalls(BaseClient, Generic[Handle]):
         With `failed` or `cancelled`, only such tasks of an array run, under their own indices.
         """
         body = rerun_of(options, environment, failed, cancelled)
-        return await self._submit(f"{await self._path_to_act_on(job)}/rerun", body)
+        path = await self._path_to_act_on(job)
+        return await self._submit(f"{path}/rerun", await self._with_code_of_now(body, path))
 
     @call
     async def submit_batch(self, submissions: Iterable[Submission]) -> list[BatchResult]:
@@ -106,7 +112,7 @@ class JobCalls(BaseClient, Generic[Handle]):
         If this raises `Unavailable`, pass the same submissions again: none is made twice.
         """
         results: list[BatchResult] = []
-        for batch in _batches(submissions):
+        for batch in _batches(await self._with_snapshots(submissions)):
             results += await self._ask(request("POST", "jobs/batch", batch), list[BatchResult])
         return results
 
@@ -119,6 +125,8 @@ class JobCalls(BaseClient, Generic[Handle]):
     @call
     async def dry_run_prepared(self, submission: Submission) -> Why:
         """What would become of a job from `prepare` if it were submitted now."""
+        if not submission.snapshot_id:  # Nothing is stored for a dry run.
+            submission = msgspec.structs.replace(submission, snapshot=False)
         return await self._ask(request("POST", "jobs/dry-run", submission), Why)
 
     @call
@@ -368,6 +376,10 @@ class JobHandle:
         self, *, stream: str | None = None, tail: int | None = None, on_gap: OnGap | None = None
     ) -> str:
         return await JobCalls.output(self._client, self.id, stream=stream, tail=tail, on_gap=on_gap)
+
+    @call
+    async def fetch(self, folder: AnyPath, *, work: bool = False) -> "Fetched":
+        return await FileCalls.fetch(self._client, self.id, folder, work=work)
 
     @blocking.stream
     def logs(
