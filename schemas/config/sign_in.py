@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from urllib.parse import urlsplit
 
 from tenure.schemas.frozen import Frozen
-from tenure.schemas.system.loopback import is_loopback
 from tenure.schemas.units import DAY, LONGEST_DURATION, MINUTE, SECOND, Millis
+
+_LOOPBACK = r"localhost|127(\.[0-9]{1,3}){3}|::1"
 
 
 class SignInSettings(Frozen, frozen=True):
@@ -42,7 +43,7 @@ def is_private_url(url: str) -> bool:
         is_whole = re.fullmatch("[!-~]+", url) and parts.hostname and parts.port != 0
     except ValueError:
         return False
-    is_local = parts.scheme == "http" and is_loopback(parts.hostname or "")
+    is_local = parts.scheme == "http" and bool(re.fullmatch(_LOOPBACK, parts.hostname or ""))
     return bool(is_whole) and not parts.username and (parts.scheme == "https" or is_local)
 
 

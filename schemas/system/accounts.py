@@ -25,6 +25,8 @@ def account_name(uid: int) -> str:
 
 def is_system_account(name: str, min_uid: int) -> bool:
     """Whether this machine has that account, and not for a person. It may ask a directory."""
+    import pwd
+
     try:
         uid = pwd.getpwnam(name).pw_uid
     except (KeyError, ValueError):

@@ -63,6 +63,7 @@ COMMANDS = [
     ("people list", ""),
     ("token create", "ann"),
     ("token list", ""),
+    ("token renew", ""),
     ("token revoke", "{token create[id]}"),
     ("people remove", "ann"),
     ("seed", "usage.csv --pool default"),
@@ -102,9 +103,11 @@ def json_outputs(cluster):
     for command, rest in COMMANDS:
         home = cluster.folder / "restored" if command == "audit import" else cluster.home
         flags, dashes, program = f"{command} {rest}".format_map(earlier).partition(" -- ")
+        is_own = command == "token renew"
+        token = {"TENURE_TOKEN": earlier["token create"]["secret"]} if is_own else {}
         with (
             chdir(cluster.folder),
-            patch.dict(os.environ, TENURE_HOME=str(home)),
+            patch.dict(os.environ, token, TENURE_HOME=str(home)),
             patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"typed"))),
             redirect_stdout(io.TextIOWrapper(io.BytesIO())) as out,
         ):
