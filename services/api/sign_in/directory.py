@@ -33,7 +33,13 @@ from tenure.services.api.budgets.changes import BudgetEditor
 from tenure.services.api.errors import Forbidden, Throttled, Unauthenticated
 from tenure.services.api.limits import TokenBucket
 from tenure.services.api.sign_in.claims import name_in, standing_of
-from tenure.services.api.sign_in.provider import GrantRefused, Provider, nonce_of
+from tenure.services.api.sign_in.provider import (
+    Grant,
+    GrantRefused,
+    Provider,
+    VagueRefusal,
+    nonce_of,
+)
 
 UNUSED_FOR = 30 * DAY  # after which a token from a sign-in expires
 POLL_SECONDS = 5.0
@@ -55,6 +61,8 @@ class Directory:
         self._provider: Provider | None = None
         self._steps = TokenBucket(STEPS_PER_SECOND, STEPS_IN_A_BURST)
         self._last_warning = ""
+        self._grants = 0  # how many the provider has given this API
+        self._refused_at: dict[Identity, int] = {}  # that number, at a first vague refusal
 
     @property
     def settings(self) -> SignInSettings:
@@ -77,6 +85,7 @@ class Directory:
         if await backend.tokens.has_sign_in(nonce):
             raise Unauthenticated("that sign-in has been used already. Sign in again.")
         grant = await provider.redeem(data.code, data.verifier)
+        self._grants += 1
         claims = await provider.claims_of(grant, nonce)
         user = name_in(settings, claims, settings.user_claim)
         await backend.follower.sync()  # Another API may have just changed the person.
@@ -126,9 +135,7 @@ class Directory:
         settings, user = provider.settings, identity.user
         if (refresh_token := await self._identities.refresh_token(identity)) is None:
             return await self._identities.end(identity)  # Its key is lost, so it lapses.
-        try:
-            grant = await provider.refresh(refresh_token)
-        except GrantRefused:
+        if (grant := await self._refresh(provider, identity, refresh_token)) is None:
             return await self._end(identity, "the provider no longer vouches for its owner")
         if grant.refresh_token:  # Saved at once, since the old one may no longer work.
             await self._identities.replace_refresh_token(identity, grant.refresh_token)
@@ -147,6 +154,24 @@ class Directory:
             await self._follow(person, roles)
         self._last_warning = ""
         return None
+
+    async def _refresh(self, provider: Provider, identity: Identity, token: str) -> Grant | None:
+        """None if the provider refuses this person.
+
+        Some do not say why they refuse. That is about the person, and not about this client, if it
+        happens both before and after the provider has accepted somebody else.
+        """
+        grant = None
+        try:
+            grant = await provider.refresh(token)
+            self._grants += 1
+        except GrantRefused:
+            pass
+        except VagueRefusal:
+            if self._refused_at.setdefault(identity, self._grants) == self._grants:
+                raise
+        self._refused_at.pop(identity, None)
+        return grant
 
     async def _follow(self, person: Person, roles: Collection[Role]) -> None:
         """Tokens are revoked first, since that needs no scheduler."""

@@ -51,6 +51,10 @@ class GrantRefused(Unauthenticated):
     """The provider itself says that this code or refresh token is no longer good."""
 
 
+class VagueRefusal(Unavailable):
+    """A status 400 that may be about the code or refresh token, or about this client's set-up."""
+
+
 class Grant(Frozen, frozen=True):
     access_token: str
     id_token: str | None = None
@@ -200,25 +204,26 @@ class Provider:
             raise self._fault("its certificate is not trusted (see SSL_CERT_FILE)") from error
         except (aiohttp.ClientError, OSError, ValueError) as error:  # A timeout is an OSError.
             raise self._fault("it does not answer") from error
+        kind = VagueRefusal if status == 400 and answer is Grant else Unavailable
         try:
             if status == 200:
                 return msgspec.json.decode(content, type=answer)
             refusal = msgspec.json.decode(content, type=_Refusal)
         except ValueError as error:
             fault = f"it answers {parts.path} with status {status}, and not as OpenID Connect says"
-            raise self._fault(fault) from error
+            raise self._fault(fault, kind) from error
         said = repr(": ".join(filter(None, (refusal.error, refusal.error_description)))[:120])
         if refusal.error == "invalid_grant" and answer is Grant and status < 500:
             raise GrantRefused(
                 f"the provider refused the code ({said}). A code works once, for a minute or so, "
                 "and only where its sign-in began. Sign in again."
             )
-        is_client = refusal.error in ("invalid_client", "unauthorized_client")
-        hint = f", so client_id or {OIDC_CLIENT_SECRET} is wrong" if is_client else ""
-        raise self._fault(f"it says {said}{hint}")
+        if refusal.error in ("invalid_client", "unauthorized_client"):
+            raise self._fault(f"it says {said}, so client_id or {OIDC_CLIENT_SECRET} is wrong")
+        raise self._fault(f"it says {said}", kind)
 
-    def _fault(self, cause: str) -> Unavailable:
-        return Unavailable(
+    def _fault(self, cause: str, kind: type[Unavailable] = Unavailable) -> Unavailable:
+        return kind(
             f"the sign-in provider at {self.settings.issuer} cannot be used: {cause}. Those who "
             "are signed in can go on. Try again later, or tell an operator."
         )

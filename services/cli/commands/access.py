@@ -60,11 +60,14 @@ def run_login(args: Namespace) -> None:
     token = Client(url, secret, ca_file=ca_file).whoami()
     _save_login(home, url, secret, certificate, _server_uid(url))
     budgets = f", in {names}" if (names := _budgets_of(token)) else ""
-    is_lasting = token.expires is None or token.renews_for
-    until = "" if is_lasting else f", until {format_time(token.expires or 0)}"
+    until = f", until {limit}" if (limit := _fixed_limit(token)) else ""
     print_line(f"You are {token.user} ({token.role}) at {url}{budgets}{until}.")
     if overriding := [name for name in ("TENURE_URL", "TENURE_TOKEN") if os.environ.get(name)]:
         note(f"note: unset {' and '.join(overriding)}, which would override this login.")
+
+
+def _fixed_limit(token: TokenView) -> str | None:
+    return format_time(token.expires) if token.expires and not token.renews_for else None
 
 
 def _personal_home() -> Home:
@@ -223,9 +226,9 @@ def _renew_token(args: Namespace) -> None:
         return
     if not home:
         print(token.secret, flush=True)
-    note(
-        f"token {token.id} has replaced your old one, which is revoked. Its state: {_state(token)}."
-    )
+    limit = _fixed_limit(token)
+    until = f" It still expires at {limit}." if limit else ""
+    note(f"token {token.id} has replaced your old one, which is revoked.{until}")
 
 
 def _list_tokens(args: Namespace) -> None:

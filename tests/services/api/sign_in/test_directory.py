@@ -66,6 +66,20 @@ async def test_someone_who_leaves_loses_every_token_and_their_job_goes_on(either
     await by_hand.get("me")
 
 
+async def test_a_refusal_with_no_reason_counts_only_once_someone_else_is_accepted(site):
+    ada = await site.sign_in()
+    site.set_user("bo", "cv")
+    site.provider.end_sessions("ada")
+    site.provider.rewrite = lambda answer: {} if "error" in answer else answer
+    for _ in range(2):
+        await site.check()
+    await ada.get("me")  # The client's secret may be what is wrong.
+    bo = await site.sign_in("bo")
+    await site.check()
+    await ada.refusal(401, "GET", "me")
+    await bo.get("me")
+
+
 async def test_an_outage_locks_nobody_out_until_the_grace_is_over_and_only_while_it_lasts(site):
     site.set_user("admin", "root")
     ada, _ = await site.sign_in(), await site.sign_in("admin")
