@@ -97,7 +97,8 @@ def test_a_new_home_changes_nothing_of_a_cluster_that_it_is_pointed_at_by_mistak
         CONFIG, flags=("--kafka", kafka.bootstrap, "--database", postgres), env=login
     )
     start_with_a_history(first)
-    tokens, budgets = first.json("token", "list"), [b["name"] for b in first.json("budgets")]
+    tokens = [token.id for token in first.client.tokens(ended=True)]
+    budgets = [budget["name"] for budget in first.json("budgets")]
 
     second = new_cluster()
     (second.folder / "other.toml").write_text("[budgets]\nother = 1\n")
@@ -106,7 +107,7 @@ def test_a_new_home_changes_nothing_of_a_cluster_that_it_is_pointed_at_by_mistak
     third = new_cluster()
     assert "belongs to another cluster" in third.refusal("up", "--database", postgres)
 
-    assert first.json("token", "list") == tokens
+    assert [token.id for token in first.client.tokens(ended=True)] == tokens
     assert [budget["name"] for budget in first.json("budgets")] == budgets
 
 
