@@ -55,7 +55,7 @@ def sign_in_faults(settings: SignInSettings) -> Iterator[str]:
             yield f'{key} in [sign_in] is not an https address. Write it like "https://{example}".'
     for key in ("client_id", "user_claim", "groups_claim"):
         if not re.fullmatch("[!-~]+", getattr(settings, key)):
-            yield f"{key} in [sign_in] is missing, or has a space. Copy it from the provider."
+            yield f"{key} in [sign_in] is missing, or is not one word in ASCII. Correct it."
     if not all(re.fullmatch("[!-~]+", scope) for scope in settings.scopes):
         yield 'scopes in [sign_in] are not single words. Write them like ["profile", "groups"].'
     if not re.fullmatch(r"[\w.-]*", settings.domain):
