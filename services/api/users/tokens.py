@@ -11,6 +11,8 @@ from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import Link, PersonEntry, Role, TokenRequest, TokenView
 from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.wording import first_few
+from tenure.services.api.auth.authentication import UNKNOWN_TOKEN
+from tenure.services.api.auth.credentials import SESSION_PREFIX
 from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,
     RIGHTS,
@@ -20,7 +22,7 @@ from tenure.services.api.auth.roles import (
     with_current_rights,
 )
 from tenure.services.api.checks import LARGEST_ID, check_lifetime, check_user
-from tenure.services.api.errors import Forbidden
+from tenure.services.api.errors import Forbidden, Unauthenticated
 from tenure.services.api.request import ApiRequest
 from tenure.services.api.users.people import merged_person
 from tenure.services.policy.handlers.people import person_named
@@ -36,19 +38,28 @@ async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> Tok
     """
     backend = request.backend
     check_user(data.user)
-    check_lifetime(data.lifetime)
+    check_lifetime(data.lifetime, data.renewable)
+    if data.renewable and Action.RENEW_TOKEN not in RIGHTS[data.role]:
+        raise BadInput("only a person's token is renewable in that way. Leave out `renewable`.")
     if data.role is Role.AGENT and (fault := find_host_name_fault(data.user)):
         raise BadInput(f"an agent's `user` is its host, and {fault}")
     if budgets := _budgets(data, backend.cluster):
         person = _person(data, budgets, backend.cluster)
         await backend.writer.send(PeopleChanged((person,), request.user.user, reason="a new token"))
-    return with_current_rights(await backend.tokens.create(data), backend.cluster)
+    token = await backend.tokens.create(data, request.user.user)
+    await backend.token_history.record()
+    return with_current_rights(token, backend.cluster)
 
 
 @get("/tokens", action=Action.LIST_TOKENS)
-async def list_tokens(request: ApiRequest) -> list[TokenView]:
-    """List the valid tokens without their secrets: everybody's, or only the caller's own."""
-    tokens = await request.backend.tokens.all()
+async def list_tokens(request: ApiRequest, ended: FromQuery[bool] = False) -> list[TokenView]:
+    """List the valid tokens without their secrets: everybody's, or only the caller's own.
+
+    `ended` adds those that have expired or were revoked.
+    """
+    backend = request.backend
+    await backend.token_history.save_uses()
+    tokens = await (backend.tokens.with_ended() if ended else backend.tokens.all())
     visible = (
         each for each in tokens if is_allowed(request.user, Action.LIST_TOKENS, _owner(each))
     )
@@ -61,6 +72,22 @@ async def own_token(request: ApiRequest) -> TokenView:
     return request.user
 
 
+@post("/tokens/self/renew", action=Action.RENEW_TOKEN, status_code=200)
+async def renew_token(request: ApiRequest) -> TokenView:
+    """Replace this request's token with a new one, whose `secret` is shown only this once.
+
+    The new one ends when the old one would have, unless that was renewable.
+    """
+    backend, id = request.backend, request.user.id
+    scheme, _, secret = request.headers.get("authorization", "").partition(" ")
+    if not scheme or secret.strip().startswith(SESSION_PREFIX):
+        raise Forbidden("a browser session may not take its token's place. Use the token.")
+    if (token := await backend.tokens.renew(id)) is None:
+        raise Unauthenticated(UNKNOWN_TOKEN)
+    await backend.revoke([id], token.user)  # It is revoked, and its open requests end too.
+    return with_current_rights(token, backend.cluster)
+
+
 @delete("/tokens/{id:int}", action=Action.REVOKE_TOKENS, status_code=200)
 async def revoke_token(request: ApiRequest, id: FromPath[int]) -> TokenView:
     """Revoke a token, and end its open requests: at once here, and within 5 s at other APIs."""
@@ -68,7 +95,8 @@ async def revoke_token(request: ApiRequest, id: FromPath[int]) -> TokenView:
     if token is None:
         raise NotFound(f"there is no token {id}. `tenure token list` shows their ids.")
     require_allowed(request.user, Action.REVOKE_TOKENS, _owner(token))
-    await request.backend.revoke([id])
+    await request.backend.revoke([id], request.user.user)
+    token = await request.backend.tokens.with_id(id) or token
     return with_current_rights(token, request.backend.cluster)
 
 

@@ -8,6 +8,7 @@ import time
 
 import psutil
 import pytest
+from msgspec.structs import replace
 
 from tenure.schemas.assignment import Order
 from tenure.schemas.jobs import Ending
@@ -155,6 +156,17 @@ async def test_a_job_never_runs_as_root_or_for_an_unknown_account(rig, user, say
     assert exit.ending is Ending.LAUNCH_FAILED  # Another host may have the account.
     assert exit.exit_code == 126 and says in exit.detail and says in rig.output(job)
     assert not (rig.work / "ran").exists()
+
+
+@pytest.mark.parametrize("user", ["daemon", "nobody"])
+async def test_an_account_that_a_directory_named_is_never_a_system_account(rig, user):
+    await rig.stop()
+    await rig.start(as_owner=True)
+    job = rig.place("true", user=user, folder="/")
+    rig.launches[job] = replace(rig.launches[job], min_uid=1000)
+    exit = await rig.exit_of(job)
+    assert (exit.ending, exit.exit_code) == (Ending.EXITED, 126)  # The host is not to blame.
+    assert "a system account" in exit.detail
 
 
 async def test_a_job_runs_as_its_owner_or_not_at_all(rig):
