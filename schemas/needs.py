@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from enum import StrEnum
 
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.host_lists import find_list_fault, is_listed
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_LABELS, MAX_TEXT_LENGTH
 from tenure.schemas.units import WHOLE, MiB, Parts
 
@@ -74,7 +75,16 @@ def selects(selector: str, labels: tuple[str, ...]) -> bool:
     value = label_value(labels, key)
     if not relation:
         return value is not None
+    if key == "host" and value is not None:
+        return is_listed(value, values.replace("|", ",")) == (relation == "=")
     return (value in values.split("|")) == (relation == "=")
+
+
+def find_selector_fault(selector: str) -> str | None:
+    if not _SELECTOR.fullmatch(selector):
+        return f"{selector!r} is not a selector. Write rack=r7, rack=r7|r8, rack!=r7 or rack."
+    key, _, values = selector_parts(selector)
+    return find_list_fault(values.replace("|", ",")) if key == "host" else None
 
 
 def selector_parts(selector: str) -> tuple[str, str, str]:
@@ -113,9 +123,7 @@ def need_faults(needs: Needs, gpus: int) -> Iterator[str]:
     yield from _list_faults("GPU models", needs.gpu_models)
     yield from _list_faults("devices", names)
     yield from _list_faults("selectors", (*selectors, needs.within or "none"))
-    for selector in selectors:
-        if not _SELECTOR.fullmatch(selector):
-            yield f"{selector!r} is not a selector. Write rack=r7, rack=r7|r8, rack!=r7 or rack."
+    yield from filter(None, map(find_selector_fault, selectors))
     if needs.within and (needs.within == "host" or not re.fullmatch(_KEY, needs.within)):
         yield f"a gang cannot stay within {needs.within!r}. Name a label's key, such as rack."
     if len(set(names)) < len(names) or any(device.count < 1 for device in needs.devices):

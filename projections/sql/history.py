@@ -1,7 +1,9 @@
 """Queries about past jobs, runs and decisions, answered from the projections."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -19,6 +21,8 @@ from tenure.schemas.jobs import JobState
 from tenure.schemas.units import Millis
 
 IDS_PER_QUERY = 5000  # Both databases limit a statement's parameters.
+
+_HOST = re.compile(r'"host":"([^"]*)"')  # in the JSON of a run's members
 
 
 class JobFilter(Frozen, frozen=True):
@@ -63,12 +67,12 @@ class History:
             conditions.append(jobs.c.state.in_([state.value for state in wanted.states]))
         return await self._ended(*conditions, jobs.c.ended >= wanted.since, limit=limit)
 
-    async def jobs_that_ran_on(self, host: str) -> set[int]:
-        """LIKE only narrows the search, as it would ignore case on SQLite."""
-        text = f'"host":{json_text(host)}'
-        likely = runs.c.members.contains(text, autoescape=True)
+    async def jobs_that_ran_on(self, hosts: set[str]) -> set[int]:
+        """LIKE only narrows the search, to the start that all these names share."""
+        start = f'"host":"{commonprefix(list(hosts))}'  # noqa: RUF071
+        likely = runs.c.members.contains(start, autoescape=True)
         found = await self._database.read(select(runs.c.job, runs.c.members).where(likely))
-        return {row.job for row in found if text in row.members}
+        return {row.job for row in found if not hosts.isdisjoint(_HOST.findall(row.members))}
 
     async def late_output(self, first: int, last: int) -> list[LateOutput]:
         query = select(late_output).where(late_output.c.job.between(first, last))

@@ -12,6 +12,9 @@ class HostView(Frozen, frozen=True):
     run, and so are not free. `shared_gpus` gives, for each shared GPU, the fraction that is in use.
     A memory of 0 is unknown. A run that is suspended here can be restored on any host with the same
     `suspend_kind`. `suspend_fault` says why it suspends nothing, or no run with GPUs.
+
+    `last_heard` is the time of its last heartbeat, or null if none came since this API started. It
+    `is_silent` once it has missed three.
     """
 
     name: str
@@ -41,6 +44,8 @@ class HostView(Frozen, frozen=True):
     cpus_aside: int  # for jobs with no GPU
     suspend_kind: str = ""
     suspend_fault: str = ""
+    last_heard: float | None = None
+    is_silent: bool = False
 
 
 class NoticeView(Frozen, frozen=True):

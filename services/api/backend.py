@@ -18,6 +18,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.schemas.http.exec import ShellView
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import BrowserSessions, RunTokens
+from tenure.services.api.hosts.heartbeats import LastHeard
 from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.late_output import LateOutputIndex
@@ -38,6 +39,7 @@ class Backend:
         self.writer = EventWriter(follower)
         self.usage = UsageWriter(self.writer, follower.cluster)
         self.lookup = Lookup(follower, database)
+        self.last_heard = LastHeard(follower.cluster)
         self.names = JobNames(follower, self.lookup)
         self.point_in_time = PointInTime(follower.log)
         self.rate_limiter = RateLimiter()

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -22,7 +23,7 @@ from tenure.services.api.backend import Backend
 from tenure.services.api.monitoring.routes import Monitoring
 from tenure.services.api.notifications.sender import NotificationSender
 from tenure.services.api.replica.follower import Follower
-from tenure.services.api.transport import Tls, metered, serving
+from tenure.services.api.transport import metered, serving
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
@@ -44,7 +45,7 @@ class ApiServer:
         log: Log,
         database: Database,
         sock: socket.socket,
-        tls: Tls | None = None,
+        tls: ssl.SSLContext | None = None,
         snapshots: Path | None = None,
         processor_fault: Callable[[], str] = str,
         keyring: Keyring | None = None,

@@ -7,14 +7,12 @@ import time
 import types
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from contextlib import asynccontextmanager, suppress
-from pathlib import Path
 from typing import Any
 
 import msgspec
 import uvicorn
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from tenure.schemas.errors import BadInput
 from tenure.schemas.http.exec_stream import MAX_FRAME_BYTES
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, Problem
 from tenure.services.api.errors import TOO_LARGE
@@ -27,11 +25,10 @@ HEADER_TIMEOUT_SECONDS = 75
 
 
 App = Callable[[Any, Any, Any], Coroutine[Any, Any, None]]
-Tls = tuple[str | Path, str | Path]  # a certificate and its key
 
 
 @asynccontextmanager
-async def serving(app: App, sock: socket.socket, tls: Tls | None) -> AsyncIterator[None]:
+async def serving(app: App, sock: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
     """Serve `app` on the socket while the block runs.
 
     Uvicorn's own main loop is not used, since it takes over signals and wakes ten times a second.
@@ -54,12 +51,11 @@ async def serving(app: App, sock: socket.socket, tls: Tls | None) -> AsyncIterat
         await asyncio.gather(*server.server_state.tasks, return_exceptions=True)
 
 
-def _config(app: App, tls: Tls | None) -> uvicorn.Config:
+def _config(app: App, tls: ssl.SSLContext | None) -> uvicorn.Config:
     async def cancellable(scope: Any, receive: Any, send: Any) -> None:
         with suppress(asyncio.CancelledError):  # Uvicorn would log each one as an error.
             await app(scope, receive, send)
 
-    certificate, key = tls or (None, None)
     config = uvicorn.Config(
         cancellable,
         http=HeaderLimitedProtocol,
@@ -71,16 +67,9 @@ def _config(app: App, tls: Tls | None) -> uvicorn.Config:
         access_log=False,
         proxy_headers=False,
         timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        ssl_certfile=certificate,
-        ssl_keyfile=key,
     )
-    try:
-        config.load()
-    except (ssl.SSLError, OSError) as error:
-        raise BadInput(
-            f"cannot serve TLS with {certificate} and {key}: {error}. "
-            "Give a certificate and its own key, both in PEM."
-        ) from error
+    config.load()
+    config.ssl = tls
     return config
 
 

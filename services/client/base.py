@@ -30,6 +30,7 @@ from tenure.services.client.transport import (
     Request,
     Response,
     Transport,
+    Untrusted,
 )
 
 T = TypeVar("T")
@@ -135,7 +136,10 @@ class BaseClient(ABC):
 
     async def _send(self, asked: Request) -> Response:
         asked = asked._replace(step=self._step)
-        response = await self._transport.send(self._finder.endpoint(), asked)
+        try:
+            response = await self._transport.send(self._finder.endpoint(), asked)
+        except Untrusted:  # The authority's file may have been renewed since it was read.
+            response = await self._transport.send(self._finder.endpoint(), asked)
         if response.status < 300 and (step := step_in(response.header(STEP_HEADER))) is not None:
             # An API answers as of an earlier step only if the journal was restored to one.
             self._step = step if step < asked.step else max(self._step, step)

@@ -17,6 +17,7 @@ class Home:
         self.database_file = path / "tenure.db"
         self.snapshots = path / "snapshots"
         self.agent_state = path / "agent"  # of the agent inside `tenure up`
+        self.own_hosts = path / "own-hosts"  # the names of those that `tenure up` last ran
         self.local_hosts = path / "local-hosts"  # of tiers whose provider is local
         self.backends_file = path / "backends.json"
         self.key_file = path / "secrets.key"  # the one that `tenure up` makes

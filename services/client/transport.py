@@ -46,6 +46,10 @@ class Outage(Unavailable):
     was_sent = True
 
 
+class Untrusted(BadInput):
+    """The server's certificate was refused, so nothing was sent."""
+
+
 class Transport(Protocol):
     async def send(self, endpoint: Endpoint, request: Request) -> Response:
         """Raises `Outage` if there is no response."""
@@ -64,7 +68,7 @@ class BlockingTransport:
         try:
             connection = self._take_idle(endpoint) or connect(endpoint, endpoint.tls())
         except OSError as error:
-            raise unreachable(endpoint.address, error) from error
+            raise unreachable(endpoint, error) from error
         try:
             response = _round_trip(connection, endpoint, request)
         except BaseException as error:
@@ -111,12 +115,15 @@ def connect(endpoint: Endpoint, tls: ssl.SSLContext | None) -> HTTPConnection:
     return connection
 
 
-def unreachable(address: Address, error: Exception) -> Outage | BadInput:
+def unreachable(endpoint: Endpoint, error: Exception) -> Outage | BadInput:
     """The error for a failure to connect. A fault of TLS is no outage: waiting will not mend it."""
+    address = endpoint.address
     if isinstance(error, ssl.SSLCertVerificationError):
-        return BadInput(
+        renew = f" If it was renewed, put the new one in {endpoint.ca_file}."
+        return Untrusted(
             f"the certificate of {address} is not trusted: {error.verify_message.rstrip('.')}. "
             "Set TENURE_CA_FILE to the cluster's certificate, and use a name that is in it."
+            + (renew if endpoint.ca_file else "")
         )
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
         return BadInput(f"{address} does not speak TLS. Check TENURE_URL.")

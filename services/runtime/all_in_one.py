@@ -24,6 +24,7 @@ from tenure.services.runtime.listener import Listener, save_address
 from tenure.services.runtime.local_agent import InProcessLink, LocalAccounts, drop_former_hosts
 from tenure.services.runtime.process import StartService, service_group
 from tenure.services.runtime.processor import RestartingProcessor
+from tenure.services.runtime.renewal import renew_certificate
 from tenure.services.runtime.standalone import api_address
 from tenure.services.runtime.start_checks import (
     check_config,
@@ -99,6 +100,8 @@ async def all_services(
             await api.ready.wait()
             api.backend.require_account = LocalAccounts(accounts, hosts, is_pretend).require
             save_address(listener, home)
+            if listener.certificate:
+                start("certificate's renewal", partial(renew_certificate, listener, home))
 
             if hosts != ():
                 make_private_folder(home.agent_state)

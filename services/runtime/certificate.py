@@ -1,4 +1,4 @@
-"""Checks the API's certificate at start-up, with a TLS handshake in memory.
+"""Checks the API's certificate before it is served, with a TLS handshake in memory.
 
 That finds a wrong key, an expired certificate or a missing authority before any host does. It also
 shows which name this machine's own clients must use, and which authority they must trust.
@@ -20,6 +20,7 @@ class Certificate(NamedTuple):
     key: Path
     authority: Path | None  # None if the system already trusts it
     name: str
+    context: ssl.SSLContext  # holds the very chain and key that were checked
 
 
 def check_certificate(
@@ -37,7 +38,7 @@ def check_certificate(
             f"{str(getattr(error, 'verify_message', error)).rstrip('.')}. Renew it, name its "
             "authority with --tls-ca, or give a name that it is for with --advertise."
         ) from error
-    return Certificate(chain, key, authority, name)
+    return Certificate(chain, key, authority, name, server)
 
 
 def _server_context(chain: Path, key: Path) -> ssl.SSLContext:

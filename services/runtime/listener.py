@@ -5,6 +5,7 @@ import ipaddress
 import logging
 import os
 import socket
+import ssl
 import zlib
 from pathlib import Path
 from typing import NamedTuple
@@ -41,8 +42,8 @@ class Listener(NamedTuple):
     certificate: Certificate | None
 
     @property
-    def tls(self) -> tuple[Path, Path] | None:
-        return self.certificate and (self.certificate.chain, self.certificate.key)
+    def tls(self) -> ssl.SSLContext | None:
+        return self.certificate and self.certificate.context
 
     @property
     def ca_file(self) -> Path | None:

@@ -110,7 +110,7 @@ async def drop_former_hosts(
     """
     cluster = replica.cluster
     names = [machine_name()] if hosts is None else [host.name for host in hosts]
-    file = home.path / "own-hosts"
+    file = home.own_hosts
     with reporting_write_errors(file):
         before = file.read_text(errors="replace").split() if file.exists() else []
     alive = {name for name, host in cluster.hosts.items() if host.lost is None}

@@ -28,8 +28,16 @@ MMAP_THRESHOLD_BYTES = 1024 * 1024
 TRIM_THRESHOLD_BYTES = 2 * MMAP_THRESHOLD_BYTES
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
+logger = logging.getLogger(__name__)
 
-def run_until_stopped(work: Work, log_level: int = logging.INFO, log_format: str = "plain") -> bool:
+
+def run_until_stopped(
+    work: Work,
+    log_level: int = logging.INFO,
+    log_format: str = "plain",
+    *,
+    stop_on_hangup: bool = False,
+) -> bool:
     """Return whether a signal stopped `work`. Raise the first error of it or of its services."""
     try:
         start_logging(log_level, log_format)
@@ -39,7 +47,7 @@ def run_until_stopped(work: Work, log_level: int = logging.INFO, log_format: str
     _allow_open_files()
     _tune_memory()
     try:
-        return asyncio.run(_cancel_on_signal(work))
+        return asyncio.run(_cancel_on_signal(work, stop_on_hangup))
     except ExceptionGroup as failures:
         first = first_error(failures)
         raise first from first.__cause__
@@ -58,6 +66,21 @@ async def service_group() -> AsyncIterator[StartService]:
         yield lambda name, service: tasks.append(group.create_task(watch(name, service)))
         for task in tasks:
             task.cancel()
+
+
+def hangups() -> asyncio.Event:
+    """An event that each SIGHUP sets. Only the one from the last call is set."""
+    hangup = asyncio.Event()
+
+    def on_hangup() -> None:
+        logger.info(
+            "SIGHUP: certificates and token files are read again. The configuration changes only "
+            "by `tenure apply`, and SIGTERM stops this process."
+        )
+        hangup.set()
+
+    asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, on_hangup)
+    return hangup
 
 
 async def announce_and_wait(detail: str) -> None:
@@ -91,10 +114,12 @@ def _allow_open_files() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, OPEN_FILES)), hard))
 
 
-async def _cancel_on_signal(work: Work) -> bool:
+async def _cancel_on_signal(work: Work, stop_on_hangup: bool) -> bool:
     loop, task = asyncio.get_running_loop(), asyncio.create_task(work)
     signals = [signal.SIGINT, signal.SIGTERM]
-    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup sets it to be ignored.
+    if not stop_on_hangup:
+        hangups()
+    elif signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # nohup sets it to be ignored.
         signals.append(signal.SIGHUP)
 
     def stop() -> None:

@@ -19,6 +19,7 @@ from tenure.services.runtime.keys import open_keyring
 from tenure.services.runtime.listener import ListenOptions, listen, save_address
 from tenure.services.runtime.process import announce_and_wait, service_group
 from tenure.services.runtime.processor import new_processor
+from tenure.services.runtime.renewal import renew_certificate
 from tenure.services.runtime.start_checks import (
     check_log,
     refuse_newer_hosts,
@@ -84,6 +85,8 @@ async def serve_api(storage: Storage, options: ListenOptions) -> None:
         start("API", api.run)
         await api.ready.wait()
         save_address(listener, home)
+        if listener.certificate:
+            start("certificate's renewal", partial(renew_certificate, listener, home))
         await announce_and_wait(f"at {listener.url}")
 
 

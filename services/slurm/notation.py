@@ -6,9 +6,10 @@ import signal
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
-from itertools import groupby, islice, product
+from itertools import groupby
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.host_lists import expand_hosts as expand_hosts
 from tenure.schemas.units import MiB, parse_size
 
 # In Tenure an array and its first task have the same id. A script must be able to name either, as
@@ -21,8 +22,6 @@ FORWARDED_SIGNALS = tuple(
     for name in ("INT", "QUIT", "TERM", "USR1", "USR2", "URG", "XCPU", "CONT", "WINCH")
 )
 
-MAX_HOSTS = 100_000
-_HOST_ITEM = r"(?:[^\s,\[\]]|\[[0-9,-]+\])+"
 _DAYS_FROM_TODAY = {"today": 0, "midnight": 0, "yesterday": -1, "tomorrow": 1}
 _SECONDS_IN = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _DATES = ("%Y-%m-%d", "%m/%d/%y", "%m/%d", "%m%d%y", "%m%d", "%m.%d.%y", "%m.%d")
@@ -130,14 +129,6 @@ def own_slurm_id() -> int | None:
     return None
 
 
-def expand_hosts(text: str) -> list[str]:
-    """Reads a list such as `h-[1-3,7],login`."""
-    if re.sub(_HOST_ITEM, "", text).replace(",", "").strip():
-        raise BadInput(f"{text!r} is not a list of hosts. Write it like h-[1-3,7],login.")
-    names = (name for item in re.findall(_HOST_ITEM, text) for name in _host_names(item))
-    return _bounded(names, text)
-
-
 def compress_hosts(hosts: Iterable[str]) -> str:
     """The hosts keep their order, because that is the order of ranks."""
     items, names = [], map(_split_host, hosts)
@@ -152,26 +143,6 @@ def compress_hosts(hosts: Iterable[str]) -> str:
 
 def sorted_hosts(hosts: Iterable[str]) -> list[str]:
     return sorted(hosts, key=lambda host: (_split_host(host)[0], int(_split_host(host)[1] or -1)))
-
-
-def _host_names(item: str) -> Iterator[str]:
-    parts = re.split(r"\[(.*?)\]", item)
-    choices = [_bounded(_numbers(p), item) if i % 2 else [p] for i, p in enumerate(parts)]
-    return map("".join, product(*choices))
-
-
-def _numbers(ranges: str) -> Iterator[str]:
-    for each in ranges.split(","):
-        found = re.fullmatch(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", each)
-        if not found or int(found[1]) > int(last := found[2] or found[1]):
-            raise BadInput(f"{each!r} is not a range of hosts. Write it like 1-3.")
-        yield from (str(n).zfill(len(found[1])) for n in range(int(found[1]), int(last) + 1))
-
-
-def _bounded(names: Iterator[str], text: str) -> list[str]:
-    if len(found := list(islice(names, MAX_HOSTS + 1))) > MAX_HOSTS:
-        raise BadInput(f"{text!r} names over {MAX_HOSTS:,} hosts. Name fewer.")
-    return found
 
 
 def _split_host(host: str) -> tuple[str, str]:

@@ -69,24 +69,23 @@ class OutputTail:
         return found
 
     async def page(
-        self, job: int, count: int, *, times: bool, run: int | None, host: str | None
+        self, job: int, count: int, *, times: bool, run: int | None, hosts: Collection[str] | None
     ) -> StoredPage:
         """The last `count` lines of each host. If the last run has fewer, earlier runs add theirs.
 
         Pass the page's `last` to `Output.page` for what has been written since.
         """
         (last,) = (await self._database.read(ROW_COUNT, job=job))[0]
-        parts = [
-            p for p in await self._parts(job) if run in (None, p.run) and host in (None, p.host)
-        ]
+        parts = [part for part in await self._parts(job) if run in (None, part.run)]
+        parts = [part for part in parts if hosts is None or part.host in hosts]
         rows, gaps, room = [], list[OutputGap](), MAX_TAIL_BYTES
         for number, group in groupby(parts, attrgetter("run")):
             if count <= 0 or gaps:
                 break
-            hosts = [part.host for part in group]
-            share = room // len(hosts)
-            tails = [await self._tail(job, number, each, last, count, share) for each in hosts]
-            for each, tail in zip(hosts, tails, strict=True):
+            names = [part.host for part in group]
+            share = room // len(names)
+            tails = [await self._tail(job, number, each, last, count, share) for each in names]
+            for each, tail in zip(names, tails, strict=True):
                 rows += [(row, tail.start) for row in tail.rows]
                 gaps += [OutputGap(number, each, TAIL_TOO_LONG)] * tail.is_too_long
                 room -= sum(row.end - max(row.start, tail.start) for row in tail.rows)

@@ -31,6 +31,7 @@ from tenure.schemas.http.protocol import Conflict
 from tenure.schemas.wording import first_few
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.checks import Wait
+from tenure.services.api.hosts.views import chosen_hosts
 from tenure.services.api.replica.notifier import Notifier
 from tenure.services.api.request import ApiRequest
 
@@ -51,13 +52,17 @@ async def enter_job(
     host: FromQuery[str | None] = None,
     run: FromQuery[int | None] = None,
 ) -> Ticket:
-    """Get a ticket for a WebSocket into your own running job, by default on its first host."""
+    """Get a ticket for a WebSocket into your own running job, by default on its first host.
+
+    If `host` is a list or a selector, the first of the run's hosts that it matches is taken.
+    """
     job = await request.backend.lookup.job_or_task(id)
     require_owner(request.user, job.request.user)
     if job.run is None:
         raise Conflict(f"job {id} is not running: it is {job.state}. See `tenure job {id}`.")
     hosts = job.run.hosts
-    host = hosts[0] if host is None else host
+    chosen = hosts if host is None else chosen_hosts(request.backend.cluster, host)
+    host = next((each for each in hosts if each in chosen), host or "")
     if run not in (None, job.run.number) or host in job.run.left:
         raise Conflict(f"job {id}'s run {run or job.run.number} is over on {host[:130]}.")
     if host not in hosts:

@@ -78,6 +78,7 @@ async def join(
     checks.check_text("detail", detail, MAX_DETAIL_LENGTH)
     failing = tuple(site_checks or ())
     _check_site_checks(failing)
+    request.backend.last_heard.hear(host)
     await request.backend.writer.send(HostJoined(data, condition, detail, failing))
     return assignment_now(request.backend, host)
 

@@ -92,4 +92,5 @@ async def list_pools(request: ApiRequest) -> list[PoolView]:
 
 
 def _host(request: ApiRequest, name: str) -> HostView:
-    return host_view(request.backend.cluster, name, request.backend.follower.now())
+    backend = request.backend
+    return backend.last_heard.added_to(host_view(backend.cluster, name, backend.follower.now()))

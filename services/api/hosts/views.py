@@ -4,6 +4,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.pool import Pool, Unit
 from tenure.schemas.config.pools import Tier
 from tenure.schemas.decisions import Shrink
+from tenure.schemas.host_choice import parse_host_choice
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView, PoolView, TierView
 from tenure.schemas.http.protocol import NotFound
@@ -48,6 +49,11 @@ def host_view(cluster: Cluster, name: str, now: Millis) -> HostView:
         suspend_kind=spec.suspend_kind,
         suspend_fault=spec.suspend_fault,
     )
+
+
+def chosen_hosts(cluster: Cluster, text: str) -> set[str]:
+    """The hosts that a name, a list or a selector stands for."""
+    return set(parse_host_choice(text).among(host.spec for host in cluster.hosts.values()))
 
 
 def pool_views(cluster: Cluster, now: Millis) -> list[PoolView]:

@@ -23,6 +23,7 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, is_allowed, require_role
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait, Whole
+from tenure.services.api.hosts.views import chosen_hosts
 from tenure.services.api.jobs.views import (
     current_views,
     group_waiting_tasks,
@@ -47,7 +48,8 @@ async def list_jobs(
     pool: FromQuery[str | None] = None,
     name: Annotated[str | None, QueryParameter(description="May hold * and ?.")] = None,
     host: Annotated[
-        str | None, QueryParameter(description="With `all`, matches any past run.")
+        str | None,
+        QueryParameter(description="A list or selector. With `all`, of any run."),
     ] = None,
     array: Annotated[int | None, QueryParameter(ge=0, le=checks.LARGEST_ID)] = None,
     since: Annotated[
@@ -167,11 +169,12 @@ async def _first_matching(
 
 async def _matcher(backend: Backend, wanted: JobFilter) -> Callable[[Job], bool]:
     ran_there: set[int] = set()
-    if wanted.host is not None and wanted.ended_too:
-        ran_there = await (await backend.lookup.history()).jobs_that_ran_on(wanted.host)
+    hosts = set() if wanted.host is None else chosen_hosts(backend.cluster, wanted.host)
+    if hosts and wanted.ended_too:
+        ran_there = await (await backend.lookup.history()).jobs_that_ran_on(hosts)
 
     def is_on_host(job: Job) -> bool:
-        return job.id in ran_there or (job.run is not None and wanted.host in job.run.hosts)
+        return job.id in ran_there or (job.run is not None and not hosts.isdisjoint(job.run.hosts))
 
     def matches(job: Job) -> bool:
         return (

@@ -29,6 +29,7 @@ from tenure.schemas.notation import parse_reference
 from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait
+from tenure.services.api.hosts.views import chosen_hosts
 from tenure.services.api.replica.notifier import deadline_in, notified
 from tenure.services.api.request import ApiRequest
 
@@ -61,7 +62,7 @@ class _Wanted(NamedTuple):
     times: bool
     tail: int | None
     run: int | None
-    host: str | None
+    hosts: set[str] | None
 
 
 @get("/jobs/{id:str}/output", action=Action.READ_PRIVATE)
@@ -76,7 +77,7 @@ async def read_output(
         QueryParameter(ge=0, le=MAX_TAIL_LINES, description="Start at each host's last lines."),
     ] = None,
     tail_run: Annotated[int | None, QueryParameter(description="Take only this run's.")] = None,
-    tail_host: Annotated[str | None, QueryParameter(description="Take only this host's.")] = None,
+    tail_host: Annotated[str | None, QueryParameter(description="Take only these hosts'.")] = None,
 ) -> OutputPage:
     """Read the output of every run and host, in the order in which it arrived.
 
@@ -87,7 +88,8 @@ async def read_output(
     backend, reference, (done, after) = request.backend, parse_reference(id), _parse_cursor(cursor)
     job = await backend.lookup.job_or_task(id)
     require_allowed(request.user, Action.READ_PRIVATE, job.request.user)
-    wanted = _Wanted(wait > 0, times, tail, tail_run, tail_host)
+    hosts = None if tail_host is None else chosen_hosts(backend.cluster, tail_host)
+    wanted = _Wanted(wait > 0, times, tail, tail_run, hosts)
     deadline = deadline_in(wait or LATE_SECONDS)
     if job.array == job.id and reference.task is None:
         return await _array_page(backend, job, done, after, wanted, deadline)
@@ -160,7 +162,7 @@ async def _stored_page(backend: Backend, job: int, after: int, wanted: _Wanted) 
     if after != UNREAD or wanted.tail is None:
         return await backend.output.page(job, max(after, 0), wanted.times)
     return await backend.output_tail.page(
-        job, wanted.tail, times=wanted.times, run=wanted.run, host=wanted.host
+        job, wanted.tail, times=wanted.times, run=wanted.run, hosts=wanted.hosts
     )
 
 

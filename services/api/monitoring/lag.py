@@ -17,6 +17,7 @@ from tenure.projections.sql.position import read_position
 from tenure.projections.sql.store.usage import RollUps
 from tenure.schemas.avro.codec import Undecodable
 from tenure.schemas.errors import Unavailable
+from tenure.schemas.events import Heartbeat
 from tenure.schemas.http.monitoring import Service, ServiceHealth
 from tenure.schemas.system.retry import retry
 from tenure.schemas.units import seconds
@@ -65,6 +66,7 @@ class LagMonitor:
     def __init__(self, follower: Follower, database: Database) -> None:
         self.leader_heartbeat: Pulse | None = None
         self.processor_fault: Callable[[], str] = str
+        self.on_host_heard: Callable[[str], object] = str
         self._follower = follower
         self._database = database
         self._version = version("tenure")
@@ -127,6 +129,8 @@ class LagMonitor:
                 self._own_steps.mark(heartbeat.step)
                 self._own_steps.reach(self._follower.step)
                 self._sql_heartbeats.mark(record.offset + 1)
+            elif isinstance(heartbeat, Heartbeat):
+                self.on_host_heard(heartbeat.host)
 
     async def _watch_sql(self) -> None:
         roll_ups = RollUps(self._database)

@@ -17,6 +17,7 @@ class Monitoring:
 
     def __init__(self, backend: Backend) -> None:
         self.lag = LagMonitor(backend.follower, backend.database)
+        self.lag.on_host_heard = backend.last_heard.hear
         self.starvation = StarvationMonitor(backend.follower, backend.database)
         self.metrics = Metrics(backend.follower, self.lag, self.starvation)
 

@@ -4,6 +4,7 @@ from argparse import ArgumentParser, Namespace
 from functools import partial
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.host_choice import parse_host_choice, split_choice
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView, NoticeView
 from tenure.schemas.times import parse_time_ahead, wall_clock
@@ -25,29 +26,68 @@ from tenure.services.cli.output.phrases import (
     host_detail,
 )
 from tenure.services.cli.output.terminal import print_result
+from tenure.services.client import blocking
+from tenure.services.client.calls.hosts import host_names
+from tenure.services.client.client import Client
+
+HOSTS_HELP = "a name, a list such as 'h-[1-3]', or a selector such as rack=r7"
+
+
+def add_hosts(parser: ArgumentParser) -> None:
+    parser.add_argument("hosts", nargs="*", metavar="HOST", help=HOSTS_HELP)
+    _add_label(parser)
+
+
+def _add_label(parser: ArgumentParser) -> None:
+    meaning = "only the hosts with rack=r7, rack=r7|r8, rack!=r7 or ssd; may be repeated"
+    parser.add_argument("--label", action="append", default=[], metavar="L", help=meaning)
+
+
+def named_hosts(client: Client, args: Namespace) -> list[str]:
+    """The names of the hosts that the arguments of `add_hosts` stand for."""
+    return blocking.run(host_names(client, _choices(args)))
+
+
+def _choices(args: Namespace) -> list[str]:
+    labels = (each for label in args.label for each in split_choice(label) or [""])
+    selectors = [label if "=" in label else f"{label}=*" for label in labels]
+    for text in args.hosts:
+        parse_host_choice(text)  # An empty variable in a script must not come to mean all hosts.
+    return [",".join((text, *selectors)) for text in args.hosts or [""]]
 
 
 def configure_hosts(parser: ArgumentParser) -> None:
     parser.add_argument("--pool", help="only the hosts of this pool")
+    meaning = f"only these: {HOSTS_HELP}"
+    parser.add_argument(
+        "--host", action="append", dest="hosts", default=[], metavar="HOST", help=meaning
+    )
+    _add_label(parser)
     add_json(parser)
     add_action = actions_of(parser, "remove", required=False)
     remove = add_action("remove", _remove_hosts, "remove lost hosts from the cluster")
     remove.epilog = "A host joins again if its agent restarts, unless its token is revoked."
-    remove.add_argument("hosts", nargs="+", metavar="HOST")
+    add_hosts(remove)
     add_reason(remove)
 
 
 def run_hosts(args: Namespace) -> None:
-    hosts = [host for host in connect().hosts() if args.pool in (None, host.pool)]
+    which = _choices(args) if args.hosts or args.label else None
+    hosts = [host for host in connect().hosts(which) if args.pool in (None, host.pool)]
     if_empty = "no host has joined. Run `tenure agent` on one."
-    if args.pool is not None:
+    if which:
+        if_empty = "no host matches. `tenure hosts` lists them all, with their labels."
+    elif args.pool is not None:
         if_empty = f"pool {args.pool!r} has no host. `tenure pools` lists the pools."
     print_result(hosts, args.json, print_hosts, if_empty)
 
 
 def _remove_hosts(args: Namespace) -> int:
-    remove = partial(connect().remove_host, reason=args.reason)
-    return for_each(args.hosts, remove, lambda host: f"{host.name} is removed", args.json)
+    client = connect()
+    remove = partial(client.remove_host, reason=args.reason)
+    return for_each(
+        named_hosts(client, args), remove, lambda host: f"{host.name} is removed", args.json
+    )
 
 
 def configure_pools(parser: ArgumentParser) -> None:
@@ -62,7 +102,7 @@ def run_pools(args: Namespace) -> None:
 def configure_drain(parser: ArgumentParser) -> None:
     parser.epilog = "A TIME is 2026-03-01T14:30 (local), 14:30 (today), 2h (from now), or now."
     add, add_end = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
-    add("hosts", nargs="+", metavar="HOST")
+    add_hosts(parser)
     add("--empty-by", metavar="TIME", help="when maintenance starts; they run jobs until then")
     add_end("--until", metavar="TIME", help="when they return (default: at `tenure undrain`)")
     add_end("--for", dest="length", type=duration, metavar="D", help="how long they stay out")
@@ -71,12 +111,13 @@ def configure_drain(parser: ArgumentParser) -> None:
 
 
 def run_drain(args: Namespace) -> int:
+    client = connect()
     if (args.empty_by, args.until, args.length) == (None, None, None):
-        drain = partial(connect().drain, reason=args.reason)
-        return for_each(args.hosts, drain, _describe_draining, args.json)
+        drain = partial(client.drain, reason=args.reason)
+        return for_each(named_hosts(client, args), drain, _describe_draining, args.json)
     empty_by, until = _maintenance_window(args)
-    plan = partial(connect().plan_maintenance, empty_by=empty_by, until=until, reason=args.reason)
-    return for_each(args.hosts, plan, _describe_maintenance, args.json)
+    plan = partial(client.plan_maintenance, empty_by=empty_by, until=until, reason=args.reason)
+    return for_each(named_hosts(client, args), plan, _describe_maintenance, args.json)
 
 
 def _maintenance_window(args: Namespace) -> tuple[float, float | None]:
@@ -121,12 +162,13 @@ def _describe_maintenance(host: HostView) -> str:
 
 
 def configure_undrain(parser: ArgumentParser) -> None:
-    parser.add_argument("hosts", nargs="+", metavar="HOST")
+    add_hosts(parser)
     add_json(parser)
 
 
 def run_undrain(args: Namespace) -> int:
-    return for_each(args.hosts, connect().undrain, _describe_undrained, args.json)
+    client = connect()
+    return for_each(named_hosts(client, args), client.undrain, _describe_undrained, args.json)
 
 
 def _describe_undrained(host: HostView) -> str:
@@ -135,15 +177,16 @@ def _describe_undrained(host: HostView) -> str:
 
 def configure_reclaim(parser: ArgumentParser) -> None:
     parser.epilog = "Every run on them is preempted at once, protected or not."
-    parser.add_argument("hosts", nargs="+", metavar="HOST")
+    add_hosts(parser)
     meaning = "how long until they are gone, such as 2m"
     parser.add_argument("--notice", type=duration, required=True, metavar="D", help=meaning)
     add_json(parser)
 
 
 def run_reclaim(args: Namespace) -> int:
-    reclaim = partial(connect().reclaim, notice=args.notice)
-    return for_each(args.hosts, reclaim, _describe_reclaimed, args.json)
+    client = connect()
+    reclaim = partial(client.reclaim, notice=args.notice)
+    return for_each(named_hosts(client, args), reclaim, _describe_reclaimed, args.json)
 
 
 def _describe_reclaimed(notice: NoticeView) -> str:

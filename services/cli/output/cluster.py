@@ -1,6 +1,7 @@
 """The tables of budgets, hosts and pools, and the warning that some jobs are starved."""
 
 import sys
+import time
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,7 +13,12 @@ from tenure.schemas.http.budgets import BudgetView, CapsView
 from tenure.schemas.http.hosts import HostView, PoolView, TierView
 from tenure.schemas.units import format_seconds, format_size
 from tenure.schemas.wording import first_few, natural_key
-from tenure.services.cli.output.phrases import format_deadline, format_time, host_detail
+from tenure.services.cli.output.phrases import (
+    format_deadline,
+    format_elapsed,
+    format_time,
+    host_detail,
+)
 from tenure.services.cli.output.tables import print_table
 from tenure.services.cli.output.terminal import note
 from tenure.services.client.client import Client
@@ -90,7 +96,7 @@ def print_hosts(hosts: list[HostView]) -> None:
     rows = [_host_row(host) for host in sorted(hosts, key=lambda host: natural_key(host.name))]
     if all(host.pool == DEFAULT_POOL for host in hosts):
         rows = [row | {"POOL": None} for row in rows]
-    optional = {"POOL", "SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION", "SUSPENDS"}
+    optional = {"POOL", "SHARED", ">MEMORY", "DEVICES", "LABELS", "ISOLATION", "SUSPENDS", ">HEARD"}
     _print_rows(rows, optional)
     sys.stdout.flush()
     for problem in suspend_problems(hosts):
@@ -124,6 +130,7 @@ def _host_row(host: HostView) -> Row:
         "ISOLATION": host.isolation or None,
         "SUSPENDS": _describe_suspending(host),
         ">JOBS": len(host.jobs),
+        ">HEARD": host.last_heard and f"{format_elapsed(time.time() - host.last_heard)} ago",
         "REASON": host_detail(host),
     }
 

@@ -53,6 +53,8 @@ def host_detail(host: "HostView") -> str:
     """Why a host is out of use, and when it will be empty and back."""
     start, end = host.maintenance_empty_by, host.maintenance_until
     parts = [host.reason.rstrip(".")]
+    if host.is_silent and host.state != "lost":
+        parts.append("its agent is silent")
     if start is not None and start != host.empty_by and start > time.time():
         parts.append(f"maintenance starts at {format_time(start)}")
     if host.empty_by is not None:

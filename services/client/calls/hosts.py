@@ -1,12 +1,14 @@
 """The calls about hosts and pools."""
 
 import time
+from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import Any
 
-from tenure.schemas.errors import BadInput
-from tenure.schemas.hosts import find_host_name_fault
+from tenure.schemas.host_choice import parse_host_choice
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView
 from tenure.schemas.http.monitoring import SetUp
+from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.options.declarations import Duration
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
@@ -15,13 +17,21 @@ from tenure.services.client.blocking import call
 from tenure.services.client.submission import in_seconds
 
 Moment = datetime | Duration  # A duration counts from now. A number may also be a Unix time.
+Hosts = str | Iterable[str]  # each a name, a list such as "h-[1-3]" or a selector such as "rack=r7"
+OneOrList = Any  # one result for a host's name, and otherwise a list with a result for each host
 
 
 class HostCalls(BaseClient):
+    """A call that changes several hosts takes them in turn, and stops at the first error."""
+
     @call
-    async def hosts(self) -> list[HostView]:
-        """Every host that has joined."""
-        return await self._ask(request("GET", "hosts"), list[HostView])
+    async def hosts(self, which: Hosts | None = None) -> list[HostView]:
+        """Every host that has joined, or those of them that `which` names."""
+        hosts = await self._ask(request("GET", "hosts"), list[HostView])
+        if which is None:
+            return hosts
+        names = {name for text in _texts(which) for name in parse_host_choice(text).among(hosts)}
+        return [host for host in hosts if host.name in names]
 
     @call
     async def pools(self) -> list[PoolView]:
@@ -29,42 +39,65 @@ class HostCalls(BaseClient):
         return await self._ask(request("GET", "pools"), list[PoolView])
 
     @call
-    async def drain(self, host: str, reason: str = "") -> HostView:
+    async def drain(self, host: Hosts, reason: str = "") -> OneOrList:
         """Keep new runs off a host, and preempt each of its runs as its protection ends."""
-        asked = request("POST", f"{_path(host)}/drain", reason=reason or None)
-        return await self._ask(asked, HostView)
+        return await self._for_hosts(host, "drain", HostView, reason=reason or None)
 
     @call
     async def plan_maintenance(
-        self, host: str, empty_by: Moment, until: Moment | None = None, reason: str = ""
-    ) -> HostView:
+        self, host: Hosts, empty_by: Moment, until: Moment | None = None, reason: str = ""
+    ) -> OneOrList:
         """Plan for a host to be empty for a time. The result's `empty_by` may be later."""
         start, end = future_time(empty_by), future_time(until)
-        path = f"{_path(host)}/maintenance"
-        asked = request("POST", path, empty_by=start, until=end, reason=reason or None)
-        return await self._ask(asked, HostView)
+        return await self._for_hosts(
+            host, "maintenance", HostView, empty_by=start, until=end, reason=reason or None
+        )
 
     @call
-    async def undrain(self, host: str) -> HostView:
+    async def undrain(self, host: Hosts) -> OneOrList:
         """End a drain or maintenance, call off a planned one, or put a broken host back in use."""
-        return await self._ask(request("POST", f"{_path(host)}/undrain"), HostView)
+        return await self._for_hosts(host, "undrain", HostView)
 
     @call
-    async def reclaim(self, host: str, notice: Duration) -> NoticeView:
+    async def reclaim(self, host: Hosts, notice: Duration) -> OneOrList:
         """Warn that the provider takes a host back after `notice`. Its runs are preempted now."""
-        asked = request("POST", f"{_path(host)}/reclaim", notice=in_seconds(notice))
-        return await self._ask(asked, NoticeView)
+        return await self._for_hosts(host, "reclaim", NoticeView, notice=in_seconds(notice))
 
     @call
-    async def remove_host(self, host: str, reason: str = "") -> HostView:
+    async def remove_host(self, host: Hosts, reason: str = "") -> OneOrList:
         """Take a lost host out of the cluster, and return its last state."""
-        asked = request("POST", f"{_path(host)}/remove", reason=reason or None)
-        return await self._ask(asked, HostView, once=True)
+        return await self._for_hosts(host, "remove", HostView, once=True, reason=reason or None)
 
     @call
     async def set_up(self) -> SetUp:
         """The commands, room and accounts that each host must have."""
         return await self._ask(request("GET", "set-up"), SetUp)
+
+    async def _for_hosts(
+        self, hosts: Hosts, action: str, result: type, once: bool = False, **query: Any
+    ) -> OneOrList:
+        names = await host_names(self, hosts)
+        asked = (request("POST", f"hosts/{name}/{action}", **query) for name in names)
+        results: list[object] = [await self._ask(each, result, once=once) for each in asked]
+        return results[0] if hosts == names[0] else results
+
+
+async def host_names(client: BaseClient, hosts: Hosts) -> list[str]:
+    """Each name once, and at least one. The API is asked only for the labels of a selector."""
+    choices = {text: parse_host_choice(text) for text in _texts(hosts)}
+    known: list[HostView] = []
+    if any(choice.selectors for choice in choices.values()):
+        known = await client._ask(request("GET", "hosts"), list[HostView])
+    names = []
+    for text, choice in choices.items():
+        if not (chosen := choice.among(known)):
+            raise NotFound(f"no host matches {text[:130]!r}. `tenure hosts` shows their labels.")
+        names += chosen
+    return list(dict.fromkeys(names))
+
+
+def _texts(hosts: Hosts) -> list[str]:
+    return [hosts] if isinstance(hosts, str) else list(hosts) or [""]
 
 
 def future_time(moment: Moment | None) -> float | None:
@@ -75,9 +108,3 @@ def future_time(moment: Moment | None) -> float | None:
         return moment
     text = moment.total_seconds() if isinstance(moment, timedelta) else moment
     return seconds(parse_time_ahead(str(text), round(time.time() * SECOND)))
-
-
-def _path(host: str) -> str:
-    if fault := find_host_name_fault(host):
-        raise BadInput(fault)
-    return f"hosts/{host}"

@@ -45,6 +45,7 @@ from tenure.services.client.base import (
     request,
 )
 from tenure.services.client.blocking import Blocking, call
+from tenure.services.client.calls.hosts import host_names
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
 from tenure.services.client.names import id_of
 from tenure.services.client.own_job import resolve_own_id
@@ -250,7 +251,8 @@ class JobCalls(BaseClient, Generic[Handle]):
         """A job's output, marked by run, host and stream. With `follow`, until the job ends.
 
         `tail` starts at the last so many lines of each host. With `times`, each chunk has the time
-        at which it was written. `run` and `host` leave out all others.
+        at which it was written. `run` and `host` leave out all others, and `host` may be a list or
+        a selector.
 
         Where some is missing, `on_gap` is called. By default a warning is logged.
         """
@@ -258,9 +260,11 @@ class JobCalls(BaseClient, Generic[Handle]):
         path, cursor = await self._path(job, retry_for=FOR_EVER if follow else None), None
         query: dict[str, Any] = {"times": "true" if times else None}
         query |= {} if tail is None else {"tail": tail, "tail_run": run, "tail_host": host}
+        hosts = None if host is None else set(await host_names(self, host))
 
         def is_wanted(part: OutputChunk | OutputGap) -> bool:
-            return part.run is None or (run in (None, part.run) and host in (None, part.host))
+            is_of_host = hosts is None or part.host in hosts
+            return part.run is None or (run in (None, part.run) and is_of_host)
 
         while True:
             page = await self._page(f"{path}/output", OutputPage, follow, cursor=cursor, **query)

@@ -59,7 +59,7 @@ async def _serve(
     accounts = flags.account_mode(args)
     advice = accounts.describe()
     if args.no_local_host:
-        advice = "For each host, run `tenure token create --host NAME`, then `tenure agent` there."
+        advice = "Run `tenure token create --join`, and give that token to each `tenure agent`."
     async with all_services(
         storage,
         listener,

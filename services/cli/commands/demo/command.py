@@ -56,7 +56,7 @@ def configure_demo(parser: ArgumentParser) -> None:
 def run_demo(args: Namespace) -> None:
     with tempfile.TemporaryDirectory(prefix="tenure-demo-", ignore_cleanup_errors=True) as folder:
         os.environ["TENURE_HOME"] = folder
-        if run_until_stopped(_run_story(args, Home.find()), logging.WARNING):
+        if run_until_stopped(_run_story(args, Home.find()), logging.WARNING, stop_on_hangup=True):
             raise KeyboardInterrupt
     print(NEXT_STEPS.format(activate=_activate_line()))
 

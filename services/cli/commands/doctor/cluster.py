@@ -39,6 +39,7 @@ _REMEDIES = {
     HostState.LOST: "Check that the agent runs there, and can reach the API.",
     HostState.BROKEN: "Fix what `tenure hosts` shows, then run `tenure undrain` on each.",
 }
+_MAY_BE_SILENT = (*_REMEDIES, HostState.REPAIRING)
 
 
 def check_api() -> Generator[DoctorFinding, None, bool]:
@@ -112,9 +113,7 @@ def _check_certificate_expiry(endpoint: Endpoint) -> Findings:
         fields = connection.sock.getpeercert() or {}
     days = (ssl.cert_time_to_seconds(str(fields["notAfter"])) - time.time()) / 86400
     if days < RENEW_DAYS:
-        yield warning(
-            "certificate", f"it expires in {days:.0f} days. Renew it and restart the API."
-        )
+        yield warning("certificate", f"it expires in {days:.0f} days. Put a new one in its file.")
     else:
         yield ok("certificate", f"trusted for {days:,.0f} more days")
 
@@ -186,13 +185,19 @@ def _host_problems(hosts: list[HostView], can_run: bool) -> Findings:
     if not (hosts or can_run):
         yield fault(
             "hosts",
-            "none has joined. For each, run `tenure token create --host NAME`, "
-            "then `tenure agent` there.",
+            "none has joined. Run `tenure token create --join`, and give that token to "
+            "`tenure agent` on each.",
         )
     elif not can_run:
         yield fault("hosts", "none is ready, so no job can start. `tenure hosts` says why.")
     for state, remedy in _REMEDIES.items():
         if names := [host.name for host in hosts if host.state is state]:
             yield fault("hosts", f"{state}: {first_few(names)}. {remedy}")
+    if silent := [h.name for h in hosts if h.is_silent and h.state not in _MAY_BE_SILENT]:
+        yield fault(
+            "hosts",
+            f"silent, and lost if that lasts: {first_few(silent)}. Check that the agent runs "
+            "there. Its log names any fault of its token or of the certificate.",
+        )
     if failing := [h.name for h in hosts if h.condition != "well" and h.state not in _REMEDIES]:
         yield warning("hosts", f"checks fail on {first_few(failing)}. `tenure hosts` says which.")

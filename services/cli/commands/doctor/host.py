@@ -1,4 +1,4 @@
-"""Checks that this machine can run jobs: its accounts, limits, GPU driver and health commands.
+"""Checks that this machine can run jobs: accounts, Python, limits, GPU driver and health commands.
 
 These run only where an agent does, or with --host.
 """
@@ -7,10 +7,11 @@ import asyncio
 import os
 import re
 import subprocess
+import sys
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import psutil
 import pynvml
@@ -46,6 +47,7 @@ def check_host(set_up: SetUp | None, even_without_agent: bool) -> Findings:
         yield from check_driver()
     for agent in agents:
         yield from check_locked_memory(agent)
+        yield from check_python(set_up, agent)
         if set_up:
             yield from check_accounts(set_up, agent)
     if agents and set_up:
@@ -54,6 +56,8 @@ def check_host(set_up: SetUp | None, even_without_agent: bool) -> Findings:
 
 def _find_agents(home: Home, or_this_process: bool) -> list[AgentProcess]:
     """This home's `tenure up` if it has a local host, else each running `tenure agent`."""
+    if not or_this_process and _runs_no_host(home):
+        return []
     found = [each for process in psutil.process_iter() if (each := _as_agent(process))]
     if not os.access(home.agent_state, os.F_OK):
         agents = [each for each in found if each.command == "agent"]
@@ -62,9 +66,57 @@ def _find_agents(home: Home, or_this_process: bool) -> list[AgentProcess]:
     return own or [AgentProcess(os.getpid(), os.geteuid(), "up")]
 
 
-def check_accounts(set_up: SetUp, agent: AgentProcess) -> Findings:
+def _runs_no_host(home: Home) -> bool:
+    """Whether this home's `tenure up` last started with no host of its own."""
+    return os.access(home.own_hosts, os.R_OK) and not read_text(home.own_hosts)
+
+
+def check_python(set_up: SetUp | None, agent: AgentProcess) -> Findings:
+    """Shells, ssh and Slurm's scripts run the agent's Python as the job's owner."""
+    if agent.uid or "--shared-account" in agent.words:
+        return
+    names = sorted(_accounts(set_up).values()) if set_up else []
+    owner = next((name for name in names if name != "root" and _can_run(name, agent)), None)
+    if owner is None and agent.command == "up":
+        return  # So far it runs only root's own jobs.
+    python = agent.words[0] if agent.words and agent.words[0].startswith("/") else sys.executable
+    if not (cause := _why_python_fails(python, owner or "nobody")):
+        yield ok("python", "other accounts can run the agent's")
+        return
+    yield (fault if owner else warning)(
+        "python",
+        f"other accounts cannot run the agent's Python, {os.path.realpath(python)}, or read its "
+        f"packages: {cause}. So shells, ssh and Slurm's scripts fail. Install Python and Tenure "
+        "where everyone can read them, such as in /opt/tenure.",
+    )
+
+
+def _why_python_fails(python: str, user: str) -> str:
+    """Root tries it as `user`, and any other account as itself."""
+    switch: dict[str, Any] = {}
+    with suppress(CannotStart):
+        if os.geteuid() == 0:
+            groups = os.getgrouplist(user, gid := account_of(user).pw_gid)
+            switch = {"user": user, "group": gid, "extra_groups": groups}
+    command = [python, "-I", "-c", "import msgspec, tenure.services.shell"]
+    environment = {name: os.environ[name] for name in os.environ.keys() & {"LD_LIBRARY_PATH"}}
+    try:
+        done = subprocess.run(command, cwd="/", env=environment, capture_output=True, **switch)
+    except OSError as error:
+        return error.strerror or str(error)
+    if done.returncode == 0:
+        return ""
+    return done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or "it fails"
+
+
+def _accounts(set_up: SetUp) -> dict[str, str]:
+    """Each person's account, by their name."""
     accounts = {name: name for name in set_up.users}
-    accounts |= {person.name: person.account or person.name for person in set_up.people}
+    return accounts | {person.name: person.account or person.name for person in set_up.people}
+
+
+def check_accounts(set_up: SetUp, agent: AgentProcess) -> Findings:
+    accounts = _accounts(set_up)
     refused = sorted(name for name, account in accounts.items() if not _can_run(account, agent))
     if "--shared-account" in agent.words:
         if len(accounts) > 1:

@@ -15,6 +15,8 @@ from tenure.services.cli.commands.arguments import connect, job_id, whole_number
 from tenure.services.cli.output.lines import labelled_lines
 from tenure.services.cli.output.phrases import status_line
 from tenure.services.cli.output.terminal import note
+from tenure.services.client import blocking
+from tenure.services.client.calls.hosts import host_names
 from tenure.services.client.calls.jobs import has_ended
 from tenure.services.client.client import Client
 
@@ -28,7 +30,7 @@ def configure_logs(parser: ArgumentParser) -> None:
     which.add_argument("--sizes", action="store_true", help="list the jobs with the most output")
     parser.add_argument("-f", "--follow", action="store_true", help="follow until the job ends")
     parser.add_argument("--run", type=whole_number, metavar="N", help="only this run, from 1")
-    parser.add_argument("--host", metavar="HOST", help="only this host")
+    parser.add_argument("--host", metavar="HOST", help="only this host, list or selector")
     meaning = "start at the last N lines of each host"
     parser.add_argument("-n", "--tail", type=whole_number, metavar="N", help=meaning)
     meaning = "start each line with the time at which it was written"
@@ -91,7 +93,7 @@ def _print_output(args: Namespace) -> None:
     client = connect(patient=args.follow)
     job = client.job(args.job)
     if not job.tasks and (has_ended(job) or not args.follow):
-        _check_filters(job, args.run, args.host)
+        _check_filters(client, job, args.run, args.host)
     if not (job.runs or job.tasks) or (args.follow and job.state == JobState.QUEUED):
         note(status_line(job))
     printer = OutputPrinter(job)
@@ -100,7 +102,8 @@ def _print_output(args: Namespace) -> None:
         job.reference, follow=args.follow, times=args.timestamps, on_gap=printer.warn_of_gap, **only
     )
     if (first := next(chunks, None)) is not None:
-        by_default = args.prefix is None and args.host is None and _is_terminal()
+        is_one_host = args.host == first.host
+        by_default = args.prefix is None and not is_one_host and _is_terminal()
         prefix = args.prefix or (by_default and _is_gang(client, job, first))
         chunks = chain([first], chunks)
         if prefix or args.timestamps:
@@ -135,11 +138,11 @@ def _size(output: OutputSize) -> str:
     return format_size(output.size // MIB) if output.size >= MIB else plural(output.size, "byte")
 
 
-def _check_filters(job: JobView, run: int | None, host: str | None) -> None:
+def _check_filters(client: Client, job: JobView, run: int | None, host: str | None) -> None:
     if run is not None and not 1 <= run <= job.run:
         raise BadInput(f"job {job.id} has had {plural(job.run, 'run')}, so there is no run {run}.")
     hosts = sorted({name for each in job.runs for name in each.hosts})
-    if host is not None and host not in hosts:
+    if host is not None and set(blocking.run(host_names(client, host))).isdisjoint(hosts):
         raise BadInput(
             f"job {job.id} has not run on {host!r}. Its hosts: {first_few(hosts) or 'none'}."
         )

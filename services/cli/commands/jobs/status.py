@@ -174,7 +174,7 @@ def configure_jobs(parser: ArgumentParser) -> None:
     add("--state", dest="states", default="", metavar="S,...", help=", ".join(JobState))
     add("--pool", metavar="P", help="jobs that run in this pool, or wait for it")
     add("--name", metavar="TEXT", help="jobs with this name; * and ? are wildcards")
-    add("--host", metavar="HOST", help="jobs on this host or, with --all, that ever ran there")
+    add("--host", metavar="HOST", help="jobs on these hosts or, with --all, that ever ran there")
     add("--array", type=reference, metavar="ID", help="this array's tasks, with a row for each")
     meaning = "also jobs that ended since this time, such as 14:30 or '2h ago'"
     add("--since", type=_time_in_past, metavar="TIME", help=meaning)
