@@ -17,7 +17,7 @@ _WITHHELD = frozenset({*SECRET_VARIABLES, RUN_URL, RUN_CA_FILE, SECRETS_VARIABLE
 SHORTEST_HIDDEN = 4  # Hiding a shorter line of a secret, such as a brace, would only garble text.
 # A token of any kind, or the value in an assignment to a secret variable.
 _SECRET_TEXT = (
-    r"tenure_(?:[\w-]{43}(?![\w-])|(?:run|link|session)\.[\w.-]{32,})"
+    r"tenure_(?:[\w-]{43}(?![\w-])|(?:run|link|session|join)\.[\w.-]{32,})"
     f"|((?:{'|'.join(SECRET_VARIABLES)})=)"
     r"""(?:'[^'\r\n]*'|"[^"\r\n]*"|\S+)"""
 )

@@ -23,6 +23,7 @@ from tenure.services.agent.exec.tunnel import ExecTunnel
 from tenure.services.agent.former_hosts import retire_former_host
 from tenure.services.agent.host import HostAgent
 from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.host_token import HostToken
 from tenure.services.agent.links.link import ControlLink, unwrap_task_error
 from tenure.services.agent.links.log_link import LogLink
 from tenure.services.agent.linux.cgroups import find_cgroups
@@ -39,14 +40,14 @@ async def run_agents(
     hosts: Sequence[HostSpec] | None,
     *,
     url: str,
-    token: str,
+    token: str | HostToken,
     folder: Path,
     ca_file: Path | None = None,
     log: Log | None = None,
     joined: asyncio.Event | None = None,
     accounts: AccountMode = AccountMode.SHARED,
     machine: LocalMachine | None = None,
-    connect: Callable[[str, str, Path | None], ApiLink] = ApiLink,
+    connect: Callable[[str, str | HostToken, Path | None], ApiLink] = ApiLink,
 ) -> None:
     """Serves these hosts, or this machine if `hosts` is None. Cancelling it leaves jobs running.
 
@@ -108,6 +109,8 @@ async def serve(
                     tasks.create_task(agent.run())
                     if api is not None:
                         tasks.create_task(ExecTunnel(agent, api).run())
+                if api is not None:
+                    tasks.create_task(api.watch_credentials())
                 if api is not None and api is not link:
                     tasks.create_task(api.watch_protocol(hosts[0].name))
                 tasks.create_task(link.follow({name: a.assign for name, a in agents.items()}))

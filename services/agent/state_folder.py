@@ -6,6 +6,7 @@ lingering/ACCOUNT          marks an account for which the agent turned on logind
 tenure-images/             the images of suspended runs, unless [suspend] names a folder
 trial/                     the runs of the trial of suspending, while the agent starts
 suspends, suspends-gpus    the hardware and software with which that trial has passed
+tokens/NAME                the host's own token, if it joined with a join token
 hosts/NAME/state           the agent's id, its watermark, and the version of the whole folder
 hosts/NAME/runs/JOB.RUN/   a run's folder, which supervisor/run_folder.py describes
 hosts/NAME/gpus            the GPUs and NVLinks that the host has had

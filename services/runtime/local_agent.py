@@ -22,6 +22,7 @@ from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.discovery.machine import machine_name
 from tenure.services.agent.former_hosts import kill_runs_left_behind
 from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.host_token import HostToken
 from tenure.services.agent.links.link import Rejected, RunNotFound
 from tenure.services.agent.supervisor.accounts import account_of
 from tenure.services.agent.supervisor.start_errors import CannotStart
@@ -39,7 +40,9 @@ logger = logging.getLogger(__name__)
 class InProcessLink(ApiLink):
     """Calls the API directly, without HTTP, for the requests that are on every job's path."""
 
-    def __init__(self, backend: Backend, url: str, token: str, ca_file: Path | None) -> None:
+    def __init__(
+        self, backend: Backend, url: str, token: str | HostToken, ca_file: Path | None
+    ) -> None:
         super().__init__(url, token, ca_file)
         self._backend = backend
 

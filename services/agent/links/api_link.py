@@ -1,7 +1,7 @@
 """The link through the HTTP API. Assignments come by long polling, and reports go by POST."""
 
 import asyncio
-import ssl
+import logging
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -21,16 +21,21 @@ from tenure.schemas.formats import PROTOCOL, PROTOCOL_HEADER, PROTOCOL_MISMATCH_
 from tenure.schemas.http.exec import RUN_CA_FILE, RUN_URL, AttachRequests, Ticket
 from tenure.schemas.http.output import OutputUpload
 from tenure.schemas.http.protocol import MAX_WAIT_SECONDS, Problem
+from tenure.schemas.http.tokens import ROTATE_HEADER
 from tenure.schemas.system.loopback import is_loopback
 from tenure.schemas.system.retry import FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS, retry
 from tenure.schemas.usage import UsageSampled
+from tenure.services.agent.blocking_call import wait_for_event
+from tenure.services.agent.links.host_token import HostToken
 from tenure.services.agent.links.link import (
     Listener,
     OutageLog,
     Rejected,
     RunNotFound,
+    TokenRefused,
     unwrap_task_error,
 )
+from tenure.services.agent.links.trust import Tls, Trust, Untrusted
 
 T = TypeVar("T")
 
@@ -39,11 +44,14 @@ PROTOCOL_CHECK_SECONDS = 60
 CONNECT_SECONDS = 5
 REPLY_SECONDS = 40
 KEEP_ALIVE_SECONDS = 60  # This is longer than the gap between heartbeats, and under the API's own.
+CREDENTIALS_POLL_SECONDS = 2.0
 _RETRYABLE_STATUSES = {HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS}
+
+logger = logging.getLogger(__name__)
 
 
 class ApiLink:
-    def __init__(self, url: str, token: str, ca_file: Path | None = None) -> None:
+    def __init__(self, url: str, token: str | HostToken, ca_file: Path | None = None) -> None:
         _check_url(url)
         self._url = url.rstrip("/")
         self._has_connected = False
@@ -51,16 +59,14 @@ class ApiLink:
         if ca_file is not None:
             self._run_variables[RUN_CA_FILE] = str(ca_file.absolute())
         self._outages = OutageLog(f"the API at {self._url}")
+        self._token = HostToken(token) if isinstance(token, str) else token
+        self._trust = Trust(ca_file if urlsplit(url).scheme == "https" else None)
+        self._renewing = asyncio.Lock()
+        self._rotation_asked = asyncio.Event()
         self._session = aiohttp.ClientSession(
             # With no limit on connections, a heartbeat never queues behind output or long polls.
-            connector=aiohttp.TCPConnector(
-                limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=_tls_context(url, ca_file)
-            ),
-            headers={
-                "Authorization": f"Bearer {token}",
-                "Content-Type": "application/json",
-                PROTOCOL_HEADER: str(PROTOCOL),
-            },
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS),
+            headers={"Content-Type": "application/json", PROTOCOL_HEADER: str(PROTOCOL)},
             timeout=aiohttp.ClientTimeout(REPLY_SECONDS, sock_connect=CONNECT_SECONDS),
         )
 
@@ -98,6 +104,18 @@ class ApiLink:
                 checked_at = time.monotonic()
                 with suppress(TenureError):  # `_call` has logged an outage or a mismatch.
                     await self.assignment(host)
+
+    async def watch_credentials(self) -> None:
+        """Takes up a new token or certificate before the old one stops working."""
+        logged = ""
+        while True:
+            await wait_for_event(self._rotation_asked, CREDENTIALS_POLL_SECONDS)
+            is_asked = self._rotation_asked.is_set()
+            self._rotation_asked.clear()
+            with suppress(Unavailable):
+                fault = await self._renew(needs_token=is_asked)
+                if fault != logged and (logged := fault):
+                    logger.warning("%s", fault)
 
     async def assignment(self, host: str, after: int | None = None, wait: int = 0) -> Assignment:
         """With `after`, it waits up to `wait` seconds for a change since that step."""
@@ -140,7 +158,12 @@ class ApiLink:
     async def open_stream(self, ticket: Ticket) -> aiohttp.ClientWebSocketResponse:
         """Opens the WebSocket that the API joins to that of the client with this ticket."""
         url = f"{self._url}/v1/relay/lines/{ticket.secret}"
-        return await self._session.ws_connect(url, heartbeat=REPLY_SECONDS)
+        connect = partial(self._session.ws_connect, url, heartbeat=REPLY_SECONDS)
+        with suppress(aiohttp.ClientSSLError, aiohttp.WSServerHandshakeError):
+            return await connect(headers=_bearer(self._token.secret), ssl=self._trust.context)
+        with suppress(Unavailable):
+            await self._renew(needs_trust=True, needs_token=True)
+        return await connect(headers=_bearer(self._token.secret), ssl=self._trust.context)
 
     async def _launch(self, host: str, job: int) -> Launch:
         return await self._get(f"agent/{host}/jobs/{job}/launch", Launch)
@@ -156,21 +179,77 @@ class ApiLink:
             ) from error
 
     async def _call(self, method: str, route: str, body: object = None) -> bytes:
-        url, data = f"{self._url}/v1/{route}", None if body is None else msgspec.json.encode(body)
+        """If the token or the certificate is refused, it tries again with any that is newer."""
+        while True:
+            used = self._token.secret, self._trust.context
+            try:
+                reply = await self._send(method, route, body, self._token.secret)
+            except (TokenRefused, Untrusted) as refusal:
+                is_token = isinstance(refusal, TokenRefused)
+                fault = await self._renew(needs_trust=not is_token, needs_token=is_token)
+                if used == (self._token.secret, self._trust.context):
+                    raise self._lasting(refusal, fault) from refusal
+            else:
+                self._has_connected = True
+                self._outages.note_success()
+                return reply
+
+    def _lasting(self, refusal: Rejected, renewal_fault: str) -> TenureError:
+        """An agent that has worked waits for its files to be mended. Any other ends."""
+        is_token = isinstance(refusal, TokenRefused)
+        message = (renewal_fault or self._token.why_refused()) if is_token else str(refusal)
+        if self._has_connected and (self._token.file or not is_token):
+            return self._outages.note_refusal(message)
+        return Rejected(message)
+
+    async def _renew(self, *, needs_trust: bool = False, needs_token: bool = False) -> str:
+        """Returns why a new token or certificate cannot be used, or "". The token's comes first."""
+        fault = ""
+        async with self._renewing:
+            for renew in (
+                partial(self._trust.renew, self._connect, needs_trust),
+                partial(self._token.renew, self._send, needs_token),
+            ):
+                try:
+                    await renew()
+                except (Rejected, BadInput) as error:
+                    fault = str(error)
+                except OSError as error:  # A timeout is one.
+                    fault = (
+                        f"cannot use a token's or certificate's file: {str(error) or 'it hangs'}."
+                    )
+        return fault
+
+    async def _connect(self, tls: Tls) -> None:
+        with suppress(TokenRefused):
+            await self._send("GET", "tokens/self", None, self._token.secret, tls)
+
+    async def _send(
+        self, method: str, route: str, body: object, token: str, tls: Tls | None = None
+    ) -> bytes:
         try:
-            async with self._session.request(method, url, data=data, allow_redirects=False) as got:
+            async with self._session.request(
+                method,
+                f"{self._url}/v1/{route}",
+                data=None if body is None else msgspec.json.encode(body),
+                headers=_bearer(token),
+                ssl=tls or self._trust.context,
+                allow_redirects=False,
+            ) as got:
                 status, reply = got.status, await got.read()
+        except aiohttp.ClientSSLError as error:
+            cause = getattr(error.__cause__, "verify_message", None)
+            cause = f"its certificate is not trusted ({cause})" if cause else error.__cause__
+            raise Untrusted(
+                f"no secure connection to {self._url}: {cause}. Check the address, and that "
+                "--ca-file has the cluster's current certificate, or its authority's."
+            ) from error
         except (aiohttp.ClientError, OSError) as error:  # A timeout is an OSError.
-            if isinstance(error, aiohttp.ClientSSLError) and not self._has_connected:
-                raise Rejected(
-                    f"no secure connection to {self._url}: {error.__cause__}. Check the address, "
-                    "and name the certificate of the cluster's authority with --ca-file."
-                ) from error
             raise self._outages.note_failure(str(error) or "it did not answer in time") from error
         if status >= HTTPStatus.MULTIPLE_CHOICES:
             raise self._error_for(status, reply)
-        self._has_connected = True
-        self._outages.note_success()
+        if ROTATE_HEADER in got.headers and not self._renewing.locked():
+            self._rotation_asked.set()
         return reply
 
     def _error_for(self, status: int, reply: bytes) -> TenureError:
@@ -178,6 +257,8 @@ class ApiLink:
             message = msgspec.json.decode(reply, type=Problem).error
         except ValueError:
             message = f"{self._url} answers with status {status}. Check that it is Tenure's API."
+        if status == HTTPStatus.UNAUTHORIZED:
+            return TokenRefused(message)
         if status == PROTOCOL_MISMATCH_STATUS:
             return self._outages.note_protocol_mismatch(message)
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _RETRYABLE_STATUSES:
@@ -200,13 +281,5 @@ def _check_url(url: str) -> None:
         )
 
 
-def _tls_context(url: str, ca_file: Path | None) -> ssl.SSLContext | bool:
-    if ca_file is None or urlsplit(url).scheme != "https":
-        return True  # aiohttp then trusts the system's authorities.
-    try:
-        return ssl.create_default_context(cafile=ca_file)
-    except OSError as error:
-        raise BadInput(
-            f"cannot read a certificate from {ca_file}: {error.strerror}. "
-            "Name the PEM file of the authority that signed the API's certificate."
-        ) from error
+def _bearer(token: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {token}"}

@@ -13,11 +13,17 @@ from tenure.schemas.usage import UsageSampled
 
 Listener = Callable[[Assignment], None]
 
+FILE_SECONDS = 10.0  # the longest wait for a file with a token or certificates
+
 logger = logging.getLogger(__name__)
 
 
 class Rejected(TenureError):
     """The control plane refuses a call. Unlike `Unavailable`, waiting is not expected to help."""
+
+
+class TokenRefused(Rejected):
+    """The API does not know the token, or it has expired or was revoked."""
 
 
 class RunNotFound(Rejected):
@@ -56,6 +62,7 @@ class OutageLog:
         self.protocol_mismatch = ""  # This is the API's message, while it refuses this release.
         self._service = service
         self._is_down = False
+        self._refusal = ""
 
     def note_failure(self, cause: object) -> Unavailable:
         """Returns the error for the caller to raise."""
@@ -65,16 +72,21 @@ class OutageLog:
         self._is_down = True
         return Unavailable(message)
 
+    def note_refusal(self, message: str) -> Unavailable:
+        """For a failure that a person must mend. It is logged even during another outage."""
+        if message != self._refusal:
+            self._is_down, self._refusal = False, message
+        return self.note_failure(message)
+
     def note_protocol_mismatch(self, message: str) -> Unavailable:
         """It counts as an outage, so no run is given up, and an upgrade of either side ends it."""
-        if message != self.protocol_mismatch:  # Log it even in the middle of another outage.
-            self._is_down, self.protocol_mismatch = False, message
-        return self.note_failure(message)
+        self.protocol_mismatch = message
+        return self.note_refusal(message)
 
     def note_success(self) -> None:
         if self._is_down:
             logger.warning("%s answers again", self._service)
-        self._is_down, self.protocol_mismatch = False, ""
+        self._is_down, self.protocol_mismatch, self._refusal = False, "", ""
 
 
 @contextmanager

@@ -10,19 +10,23 @@ from argparse import ArgumentParser, Namespace
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import AsyncExitStack
-from itertools import islice
 from pathlib import Path
 
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import DEFAULT_POOL, Device, HostSpec, host_faults
-from tenure.schemas.system.text_files import read_lines
 from tenure.schemas.units import MiB, parse_size
 from tenure.schemas.wording import plural
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.agent import run_agents
 from tenure.services.agent.discovery.machine import LocalMachine, discover_machine, machine_name
+from tenure.services.agent.links.host_token import (
+    HOW_TO_GET_ONE,
+    HostToken,
+    checked_token,
+    read_token_file,
+)
 from tenure.services.agent.linux.cgroups import Cgroups, find_cgroups, open_cgroups
 from tenure.services.agent.linux.device_filter import device_number
 from tenure.services.cli.commands.runtime_flags import account_mode, add_account_flag
@@ -30,8 +34,6 @@ from tenure.services.runtime.home_files import ROOT_AGENT_FOLDER, default_agent_
 from tenure.services.runtime.process import announce, run_until_stopped
 from tenure.streams.log import Log
 
-MAX_TOKEN_FILE_LINES = 100
-HOW_TO_GET_A_TOKEN = "An administrator makes one with `tenure token create --host NAME`."
 PRETEND_FLAGS = ("gpus", "cpus", "gpu_model", "gpu_memory")
 DEVICE_EXAMPLE = "fpga:0,path=/dev/xdma0,model=u250"
 
@@ -40,8 +42,11 @@ def configure_agent(parser: ArgumentParser) -> None:
     add, add_token = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     meaning = "the API, such as https://head.example:8443 (default: $TENURE_URL)"
     add("--url", default=os.environ.get("TENURE_URL"), help=meaning)
-    add_token("--token-file", type=Path, metavar="FILE", help="read the token from here")
-    meaning = "this host's token; `ps` shows it briefly at start-up (default: $TENURE_TOKEN)"
+    meaning = "read the token from here, and again whenever the file changes"
+    add_token("--token-file", type=Path, metavar="FILE", help=meaning)
+    meaning = (
+        "this host's token, or a join token; `ps` shows it at start-up (default: $TENURE_TOKEN)"
+    )
     add_token("--token", help=meaning)
     meaning = "the certificate to trust for the API (default: $TENURE_CA_FILE, else the system's)"
     ca_file = os.environ.get("TENURE_CA_FILE") or None
@@ -91,6 +96,7 @@ def run_agent(args: Namespace) -> None:
 async def _serve(args: Namespace, token: str) -> None:
     host, machine = await _host_from(args)
     joined, accounts = asyncio.Event(), account_mode(args, AccountMode.OWNERS)
+    folder = args.state or default_agent_folder(host.name)
     async with AsyncExitStack() as stack:
         log = await _open_kafka(args.kafka) if args.kafka else None
         if log is not None:
@@ -99,8 +105,8 @@ async def _serve(args: Namespace, token: str) -> None:
         await run_agents(
             [host],
             url=args.url,
-            token=token,
-            folder=args.state or default_agent_folder(host.name),
+            token=HostToken(token, host.name, folder, args.token_file),
+            folder=folder,
             ca_file=args.ca_file,
             log=log,
             joined=joined,
@@ -121,15 +127,10 @@ async def _announce_joining(host: HostSpec, accounts: AccountMode, joined: async
 
 def _read_token(args: Namespace) -> str:
     if args.token_file is not None:
-        source = str(args.token_file)
-        token = "".join(islice(read_lines(args.token_file), MAX_TOKEN_FILE_LINES))
-    elif token := args.token or os.environ.get("TENURE_TOKEN", ""):
-        source = "--token" if args.token else "TENURE_TOKEN"
-    else:
-        raise BadInput(f"there is no token. Give --token-file. {HOW_TO_GET_A_TOKEN}")
-    if not re.fullmatch(r"[!-~]+", token.strip()):
-        raise BadInput(f"{source} must hold a token and nothing else. {HOW_TO_GET_A_TOKEN}")
-    return token.strip()
+        return read_token_file(args.token_file)
+    if token := args.token or os.environ.get("TENURE_TOKEN", ""):
+        return checked_token(token, "--token" if args.token else "TENURE_TOKEN")
+    raise BadInput(f"there is no token. Give --token-file. {HOW_TO_GET_ONE}")
 
 
 async def _open_kafka(bootstrap: str) -> Log:
