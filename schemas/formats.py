@@ -34,7 +34,7 @@ class Format(Enum):
     """Raise a version with any change that an earlier release would misread."""
 
     LOG = "embedded log", 1
-    DATABASE = "database", 5  # the number of the last migration
+    DATABASE = "database", 6  # the number of the last migration
     SNAPSHOT = "snapshot", 2  # Raise it also when a fold computes other values of the same types.
     ARCHIVE = "archive", 1
     HOME = "home", 1

@@ -185,7 +185,7 @@ tokens = Table(
     *_required(BigInteger, "created"),
     *_optional(BigInteger, "revoked", "expires"),
     *_optional(AnyText, "made_by", "made_note", "revoked_by", "revoked_note"),
-    *_optional(BigInteger, "last_used"),
+    *_optional(BigInteger, "last_used", "joined_with", "rotation_asked"),
     UniqueConstraint("digest", name="tokens_by_digest"),
 )
 

@@ -15,6 +15,11 @@ class Role(StrEnum):
     OPERATOR = "operator"
     AUDITOR = "auditor"
     AGENT = "agent"
+    JOIN = "join"  # It can only give a new host an agent's token of its own.
+
+    @property
+    def is_for_hosts(self) -> bool:
+        return self in (Role.AGENT, Role.JOIN)
 
 
 class TokenRequest(Frozen, frozen=True, forbid_unknown_fields=True):
@@ -50,6 +55,8 @@ class TokenView(Frozen, frozen=True):
     last_used: float | None = None
     revoked: float | None = None
     revoked_by: str = ""
+    joined_with: int | None = None  # the join token from which a host's token descends
+    rotation_asked: float | None = None
 
 
 class PersonView(Frozen, frozen=True):

@@ -11,11 +11,12 @@ from litestar.openapi import OpenAPIConfig, spec
 from litestar.types import Message, Scope
 
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, STEP_HEADER
+from tenure.schemas.http.tokens import ROTATE_HEADER
 from tenure.services.api.backend import Backend
 from tenure.services.api.budgets import routes as budgets
 from tenure.services.api.errors import problem_response
 from tenure.services.api.exec import relay, shells
-from tenure.services.api.hosts import agents
+from tenure.services.api.hosts import agents, joining
 from tenure.services.api.hosts import routes as hosts
 from tenure.services.api.jobs import (
     controls,
@@ -45,7 +46,7 @@ _MODULES_BY_TAG = {
     "exec": (relay,),
     "shells": (shells,),
     "people": (people,),
-    "tokens": (tokens,),
+    "tokens": (tokens, joining),
     "secrets": (secrets,),
     "notifications": (notifications,),
     "monitoring": (monitoring, reports, journal),
@@ -99,6 +100,8 @@ async def _add_headers(message: Message, scope: Scope) -> None:
         headers = list(message["headers"])
         if not any(name == b"cache-control" for name, _ in headers):  # Only assets set their own.
             headers.append((b"cache-control", b"no-store"))
+        if getattr(scope.get("user"), "rotation_asked", None) is not None:
+            headers.append((ROTATE_HEADER.encode(), b"1"))
         message["headers"] = [*headers, (STEP_HEADER.encode(), b"%d" % step), *_SECURITY_HEADERS]
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
+from tenure.projections.sql.store.host_tokens import JoinedTokens
 from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.output_tail import OutputTail
@@ -19,9 +20,9 @@ from tenure.schemas.http.exec import ShellView
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import BrowserSessions, RunTokens
 from tenure.services.api.auth.token_history import TokenHistory
-from tenure.services.api.hosts.heartbeats import LastHeard
 from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
+from tenure.services.api.replica.last_heard import LastHeard
 from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
 from tenure.services.api.replica.names import JobNames
@@ -48,6 +49,7 @@ class Backend:
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
+        self.joined_tokens = JoinedTokens(database)
         self.token_history = TokenHistory(self.tokens, self.writer, self.cluster)
         self.environments = Environments(database, keyring)
         self.secrets = Secrets(database, keyring)

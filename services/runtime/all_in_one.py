@@ -21,7 +21,12 @@ from tenure.services.runtime.bootstrap import admin_token, seed_config
 from tenure.services.runtime.home_files import make_private_folder
 from tenure.services.runtime.keys import open_keyring
 from tenure.services.runtime.listener import Listener, save_address
-from tenure.services.runtime.local_agent import InProcessLink, LocalAccounts, drop_former_hosts
+from tenure.services.runtime.local_agent import (
+    InProcessLink,
+    LocalAccounts,
+    drop_former_hosts,
+    in_process_token,
+)
 from tenure.services.runtime.process import StartService, service_group
 from tenure.services.runtime.processor import RestartingProcessor
 from tenure.services.runtime.renewal import renew_certificate
@@ -110,7 +115,7 @@ async def all_services(
                     run_agents,
                     hosts,
                     url=listener.url,
-                    token=token,
+                    token=in_process_token(api.backend),
                     folder=home.agent_state,
                     ca_file=listener.ca_file,
                     joined=joined,

@@ -5,6 +5,7 @@ Throughout, `hosts` are the pretend hosts that it runs, and None means this mach
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,7 +16,9 @@ from tenure.schemas.config.pools import Provider
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport, HostSilent
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.people import Role, TokenView
 from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.http.tokens import new_secret
 from tenure.schemas.units import format_duration
 from tenure.schemas.wording import first_few
 from tenure.services.agent.account_mode import AccountMode
@@ -59,6 +62,15 @@ class InProcessLink(ApiLink):
             raise RunNotFound(str(error)) from error
         except BadInput as error:
             raise Rejected(str(error)) from error
+
+
+def in_process_token(backend: Backend) -> str:
+    """A token that lasts as long as this process, so that revoking others loses no local host."""
+    secret = new_secret()
+    backend.authenticator.in_process[secret] = TokenView(
+        0, "tenure up", Role.ADMIN, (), time.time()
+    )
+    return secret
 
 
 class LocalAccounts:

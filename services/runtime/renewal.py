@@ -24,8 +24,8 @@ logger = logging.getLogger(__name__)
 
 async def renew_certificate(listener: Listener, home: Home) -> None:
     """Runs until it is cancelled."""
+    assert listener.certificate is not None
     first = served = listener.certificate
-    assert first is not None and served is not None
 
     def use_latest(connection: ssl.SSLSocket | ssl.SSLObject, *_: object) -> None:
         connection.context = served.context

@@ -62,6 +62,7 @@ COMMANDS = [
     ("people list", ""),
     ("token create", "ann"),
     ("token list", ""),
+    ("token rotate", "--all"),
     ("token revoke", "{token create[id]}"),
     ("people remove", "ann"),
     ("seed", "usage.csv --pool default"),

@@ -5,8 +5,6 @@ and a role, and that user's budgets are in the journal. `by` and `note` say who 
 token and why, and every change reaches the journal through `changes_after`.
 """
 
-import hashlib
-import secrets
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -18,17 +16,18 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.tables import sessions, tokens
 from tenure.schemas.events import TokenChanged
 from tenure.schemas.http.people import Role, TokenRequest, TokenView
+from tenure.schemas.http.tokens import JOIN_PREFIX, PREFIX, digest_of, new_secret
 from tenure.schemas.times import wall_clock
 from tenure.schemas.units import SECOND, Millis, seconds, seconds_or_none
 
-PREFIX = "tenure_"  # so that secret scanners can recognize a token
-SECRET_BYTES = 32
 MAX_SESSIONS_PER_TOKEN = 100
 
 _UNEXPIRED = tokens.c.expires.is_(None) | (tokens.c.expires > bindparam("now"))
-_VALID = select(tokens).where(tokens.c.revoked.is_(None), _UNEXPIRED)
-_BY_DIGEST = _VALID.where(tokens.c.digest == bindparam("digest"))
-_VERSION = select(func.count(tokens.c.id) + func.count(tokens.c.revoked))
+VALID = select(tokens).where(tokens.c.revoked.is_(None), _UNEXPIRED)
+_BY_DIGEST = VALID.where(tokens.c.digest == bindparam("digest"))
+_VERSION = select(
+    func.count(tokens.c.id) + func.count(tokens.c.revoked) + func.count(tokens.c.rotation_asked)
+)
 
 
 class Tokens:
@@ -41,10 +40,10 @@ class Tokens:
     async def create_all(
         self, requests: Sequence[TokenRequest], by: str = "", note: str = ""
     ) -> list[TokenView]:
-        new_secrets = [PREFIX + secrets.token_urlsafe(SECRET_BYTES) for _ in requests]
+        new_secrets = [new_secret(JOIN_PREFIX if r.role is Role.JOIN else PREFIX) for r in requests]
         async with self._database.write("tokens") as transaction:
             last = await transaction.scalar(select(func.max(tokens.c.id))) or 0
-            made = {"created": await _next_time(transaction), "made_by": by, "made_note": note}
+            made = {"created": await next_time(transaction), "made_by": by, "made_note": note}
             rows = [
                 _row(id, request, secret) | made
                 for id, (request, secret) in enumerate(
@@ -54,34 +53,34 @@ class Tokens:
             if rows:
                 await transaction.execute(insert(tokens), rows)
         return [
-            replace(_view(row), secret=each) for row, each in zip(rows, new_secrets, strict=True)
+            replace(view_of(row), secret=each) for row, each in zip(rows, new_secrets, strict=True)
         ]
 
     async def find(self, secret: str) -> TokenView | None:
         return await self._one(_BY_DIGEST, digest=digest_of(secret), now=wall_clock())
 
     async def version(self) -> int:
-        """A counter that rises whenever a token is made or revoked."""
+        """A counter that rises whenever a token is made, revoked or asked to be rotated."""
         return int((await self._database.read(_VERSION))[0][0])
 
     async def in_force(self, id: int) -> TokenView | None:
-        return await self._one(_VALID.where(tokens.c.id == id), now=wall_clock())
+        return await self._one(VALID.where(tokens.c.id == id), now=wall_clock())
 
     async def with_id(self, id: int) -> TokenView | None:
         """The token, even if it has expired or was revoked."""
         return await self._one(select(tokens).where(tokens.c.id == id))
 
     async def all(self) -> list[TokenView]:
-        found = await self._database.read(_VALID.order_by(tokens.c.id), now=wall_clock())
-        return [_view(row._asdict()) for row in found]
+        found = await self._database.read(VALID.order_by(tokens.c.id), now=wall_clock())
+        return [view_of(row._asdict()) for row in found]
 
     async def with_ended(self) -> list[TokenView]:
         """Every token, even those that have expired or were revoked."""
         found = await self._database.read(select(tokens).order_by(tokens.c.id))
-        return [_view(row._asdict()) for row in found]
+        return [view_of(row._asdict()) for row in found]
 
     async def administrators(self) -> set[str]:
-        query = _VALID.where(tokens.c.role == Role.ADMIN.value)
+        query = VALID.where(tokens.c.role == Role.ADMIN.value)
         return {row.user for row in await self._database.read(query, now=wall_clock())}
 
     async def revoked_among(self, ids: Collection[int]) -> set[int]:
@@ -91,7 +90,7 @@ class Tokens:
     async def revoke(self, *ids: int, by: str = "", note: str = "") -> None:
         wanted = tokens.c.id.in_(ids), tokens.c.revoked.is_(None)
         async with self._database.write("tokens") as transaction:
-            how = {"revoked": await _next_time(transaction), "revoked_by": by, "revoked_note": note}
+            how = {"revoked": await next_time(transaction), "revoked_by": by, "revoked_note": note}
             await transaction.execute(update(tokens).where(*wanted).values(how))
 
     async def save_uses(self, times: Mapping[int, Millis]) -> None:
@@ -113,14 +112,10 @@ class Tokens:
 
     async def _one(self, query: Executable, **parameters: Any) -> TokenView | None:
         found = await self._database.read(query, **parameters)
-        return _view(found[0]._asdict()) if found else None
+        return view_of(found[0]._asdict()) if found else None
 
 
-def digest_of(secret: str) -> str:
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
-
-
-async def _next_time(transaction: AsyncConnection) -> Millis:
+async def next_time(transaction: AsyncConnection) -> Millis:
     """Now, but later than every earlier change, even if it was made by another machine's clock."""
     latest = await transaction.execute(
         select(func.max(tokens.c.created), func.max(tokens.c.revoked))
@@ -148,7 +143,7 @@ def _row(id: int, request: TokenRequest, secret: str) -> dict[str, object]:
     }
 
 
-def _view(row: Mapping[str, Any]) -> TokenView:
+def view_of(row: Mapping[str, Any]) -> TokenView:
     return TokenView(
         *(row["id"], row["user"], Role(row["role"]), (), seconds(row["created"])),
         expires=seconds_or_none(row["expires"]),
@@ -156,6 +151,8 @@ def _view(row: Mapping[str, Any]) -> TokenView:
         last_used=seconds_or_none(row.get("last_used")),
         revoked=seconds_or_none(row.get("revoked")),
         revoked_by=row.get("revoked_by") or "",
+        joined_with=row.get("joined_with"),
+        rotation_asked=seconds_or_none(row.get("rotation_asked")),
     )
 
 

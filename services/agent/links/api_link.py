@@ -215,9 +215,7 @@ class ApiLink:
                 except (Rejected, BadInput) as error:
                     fault = str(error)
                 except OSError as error:  # A timeout is one.
-                    fault = (
-                        f"cannot use a token's or certificate's file: {str(error) or 'it hangs'}."
-                    )
+                    fault = f"cannot use a file of credentials: {str(error) or 'it hangs'}."
         return fault
 
     async def _connect(self, tls: Tls) -> None:

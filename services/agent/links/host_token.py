@@ -31,12 +31,17 @@ T = TypeVar("T")
 Send = Callable[[str, str, object, str], Awaitable[bytes]]  # a method, route, body and token
 
 MAX_FILE_LINES = 100
+JOINED = JOIN_PREFIX  # It stands for the join token that an earlier agent was given.
 HOW_TO_GET_ONE = (
     "An administrator makes one with `tenure token create --host NAME`, "
     "or for any new host with `tenure token create --join`."
 )
 
 logger = logging.getLogger(__name__)
+
+
+def saved_token_file(state_folder: Path, host: str) -> Path:
+    return state_folder.absolute() / "tokens" / host
 
 
 def read_token_file(file: Path) -> str:
@@ -55,12 +60,13 @@ class HostToken:
     ) -> None:
         """`file` is where `given` came from. Only a join token needs the state folder."""
         self.secret = "" if given.startswith(JOIN_PREFIX) else given
-        self.file = file if file and file.is_file() else None  # A pipe can be read only once.
+        # A pipe can be read only once.
+        self.file = file if file and (file.is_file() or given == JOINED) else None
         self._given = self._tried = given
-        self._used_join_token = ""
+        self._used_join_token = JOINED
         self._host = host
-        self._saved = state_folder.absolute() / "tokens" / host
-        self._next = self._saved.with_name(f"{host}~next")
+        self._saved = saved_token_file(state_folder, host)
+        self._next = Path(f"{self._saved}~next")
         self._files = BlockingCaller()
 
     def why_refused(self) -> str:
@@ -81,7 +87,11 @@ class HostToken:
     async def renew(self, send: Send, is_needed: bool) -> None:
         """Does nothing while the file is unchanged, unless a new token `is_needed`."""
         if self.file is not None:
-            self._given = await self._on_disk(partial(read_token_file, self.file))
+            try:
+                self._given = await self._on_disk(partial(read_token_file, self.file))
+            except BadInput:  # A join token is not needed again, so its file may be deleted.
+                if not self._given.startswith(JOIN_PREFIX):
+                    raise
         if self._given == self._tried and not is_needed:
             return
         try:
@@ -120,10 +130,9 @@ class HostToken:
 
     async def _claim(self, send: Send, with_token: str) -> None:
         secret = await self._on_disk(self._next_secret)
+        claim = TokenClaim(digest_of(secret))
         try:
-            await send(
-                "POST", f"agent/{self._host}/token", TokenClaim(digest_of(secret)), with_token
-            )
+            await send("POST", f"agent/{self._host}/token", claim, with_token)
         except TokenRefused:  # An earlier request of ours may just have replaced that token.
             raise Rejected(self.why_refused()) from None
         except Rejected:  # The secret may be one that was granted and has since been revoked.

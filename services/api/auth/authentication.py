@@ -57,6 +57,7 @@ class Authenticator:
         self._tokens = tokens
         self._cache: dict[str, _CachedToken] = {}  # Valid tokens only, so strangers cannot fill it.
         self._version: _VersionQuery | None = None
+        self.in_process: dict[str, TokenView] = {}  # by secret; they are never stored
 
     async def identify(self, authorization: str) -> TokenView:
         """The token behind an Authorization header. Raises `Unauthenticated` if there is none."""
@@ -67,6 +68,8 @@ class Authenticator:
             )
         if secret.startswith(RUN_PREFIX):
             return await self._run_tokens.identify(secret)
+        if secret in self.in_process:
+            return self.in_process[secret]
         cached = self._cache.get(secret)
         is_fresh = cached and time.monotonic() - cached.checked_at < CACHED_SECONDS
         token = cached.token if cached and is_fresh else await self._look_up(secret)

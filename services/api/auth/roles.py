@@ -42,6 +42,7 @@ class Action(Enum):
     CONFIGURE = "apply a configuration"
     CHANGE_PEOPLE = "add or remove people"
     BE_AGENT = "act as a host's agent"
+    CLAIM_TOKEN = "get a token for a host"
 
 
 class Reach(Enum):
@@ -79,7 +80,8 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         Action.READ_JOURNAL: ALL,
         Action.LIST_TOKENS: ALL,
     },
-    Role.AGENT: {Action.BE_AGENT: OWN, Action.RECLAIM: OWN},
+    Role.AGENT: {Action.BE_AGENT: OWN, Action.RECLAIM: OWN, Action.CLAIM_TOKEN: OWN},
+    Role.JOIN: {Action.CLAIM_TOKEN: ALL},
 }
 
 
@@ -93,7 +95,7 @@ def with_current_rights(token: TokenView, cluster: Cluster) -> TokenView:
     Those are in the journal, not in the stored token. An agent's token and a run's credential get
     none, even if a person has the same name.
     """
-    if token.role is Role.AGENT or token.job is not None:
+    if token.role.is_for_hosts or token.job is not None:
         return token
     person = person_named(cluster, token.user)
     if token.role not in PERSONAL_ROLES:

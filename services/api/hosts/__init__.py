@@ -1,4 +1,4 @@
 """The routes about hosts: `routes.py` for people, and `agents.py` for the hosts' own agents.
 
-`views.py` builds the JSON views of hosts and pools.
+`joining.py` gives hosts tokens of their own. `views.py` builds the JSON views of hosts and pools.
 """

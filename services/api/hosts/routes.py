@@ -14,6 +14,7 @@ from tenure.schemas.http.hosts import HostView, NoticeView, PoolView
 from tenure.schemas.units import seconds_or_none
 from tenure.services.api.auth.roles import Action
 from tenure.services.api.checks import check_text, duration, unix_time
+from tenure.services.api.hosts.joining import joined_token
 from tenure.services.api.hosts.views import host_view, pool_views
 from tenure.services.api.request import ApiRequest
 
@@ -78,10 +79,15 @@ async def reclaim_host(
 async def remove_host(
     request: ApiRequest, host: FromPath[str], reason: FromQuery[str] = ""
 ) -> HostView:
-    """Remove a lost host from the cluster, and return its last state."""
+    """Remove a lost host from the cluster, and return its last state.
+
+    A token that it got with a join token is revoked, so that a new machine can take its name.
+    """
     check_text("reason", reason)
     last = _host(request, host)
     await request.backend.writer.send(RemovalRequested(host, request.user.user, reason))
+    if token := await joined_token(request.backend, host):
+        await request.backend.revoke([token.id], request.user.user, "its host was removed")
     return last
 
 

@@ -90,7 +90,7 @@ async def import_people(request: ApiRequest, data: JSONBody[PeopleRequest]) -> P
     _check_import(cluster, data)
     people = [merged_person(cluster, entry, data.replace) for entry in data.people]
     changing = tuple(each for each in people if known.get(each.name) != each)
-    with_token = {each.user for each in await backend.tokens.all() if each.role is not Role.AGENT}
+    with_token = {each.user for each in await backend.tokens.all() if not each.role.is_for_hosts}
     result = PeopleResult(
         added=tuple(person_view(cluster, each) for each in changing if each.name not in known),
         changed=tuple(person_view(cluster, each) for each in changing if each.name in known),
@@ -159,7 +159,7 @@ async def remove_person(
     check_text("reason", reason)
     backend, cluster, by = request.backend, request.backend.cluster, request.user.user
     tokens = await backend.tokens.all()
-    token_ids = [each.id for each in tokens if each.user == name and each.role is not Role.AGENT]
+    token_ids = [each.id for each in tokens if each.user == name and not each.role.is_for_hosts]
     live, known = _jobs_of(cluster, name), cluster.config_state.people
     if not (name in known or token_ids or live):
         hint = did_you_mean(name, known)

@@ -2,6 +2,7 @@
 
 from litestar import delete, get, post
 from litestar.params import FromPath, FromQuery, JSONBody
+from msgspec.structs import replace
 
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.changes import Person
@@ -10,6 +11,8 @@ from tenure.schemas.events import PeopleChanged
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import Link, PersonEntry, Role, TokenRequest, TokenView
 from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.http.tokens import JOIN_LIFETIME
+from tenure.schemas.units import seconds
 from tenure.schemas.wording import first_few
 from tenure.services.api.auth.roles import (
     PERSONAL_ROLES,
@@ -32,13 +35,16 @@ BUDGETS_LISTED = 20
 async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> TokenView:
     """Create a token. Its `secret` is shown only this once.
 
-    If only one budget takes jobs, `budgets` defaults to that one.
+    If only one budget takes jobs, `budgets` defaults to that one. A token with the role `join`
+    lasts a day, unless it is given a `lifetime`.
     """
     backend = request.backend
     check_user(data.user)
     check_lifetime(data.lifetime)
     if data.role is Role.AGENT and (fault := find_host_name_fault(data.user)):
         raise BadInput(f"an agent's `user` is its host, and {fault}")
+    if data.role is Role.JOIN and data.lifetime is None:
+        data = replace(data, lifetime=seconds(JOIN_LIFETIME))
     if budgets := _budgets(data, backend.cluster):
         person = _person(data, budgets, backend.cluster)
         await backend.writer.send(PeopleChanged((person,), request.user.user, reason="a new token"))
@@ -98,20 +104,20 @@ async def _newest(request: ApiRequest, user: str) -> TokenView:
     if not is_allowed(request.user, Action.MAKE_TOKENS, user):
         raise Forbidden("only an administrator makes a link for someone else. Name no user.")
     for token in reversed(await request.backend.tokens.all()):
-        if token.user == user and token.role is not Role.AGENT:
+        if token.user == user and not token.role.is_for_hosts:
             return token
     raise NotFound(f"{user} has no token. Make one first: `tenure token create {user}`.")
 
 
 def _owner(token: TokenView) -> str:
     """Keeps a host's tokens apart from those of a person of the same name: no name has a space."""
-    return f"host {token.user} " if token.role is Role.AGENT else token.user
+    return f"host {token.user} " if token.role.is_for_hosts else token.user
 
 
 def _budgets(data: TokenRequest, cluster: Cluster) -> tuple[str, ...]:
     """The budgets to give the token's person."""
     if Action.SUBMIT not in RIGHTS[data.role] and data.budgets:
-        raise BadInput(f"an {data.role}'s token submits no jobs. Leave out `budgets`.")
+        raise BadInput(f"a token with the role {data.role} submits no jobs. Leave out `budgets`.")
     known = [budget.name for budget in cluster.config.budgets]
     choices = first_few(known, BUDGETS_LISTED)
     if unknown := set(data.budgets).difference(known):

@@ -13,6 +13,7 @@ from tenure.schemas.http.people import LINK_LIFETIME, Role, TokenView
 from tenure.schemas.system.loopback import server_uid
 from tenure.schemas.system.text_files import read_text
 from tenure.schemas.units import DAY, format_duration, seconds
+from tenure.services.cli.commands import host_tokens
 from tenure.services.cli.commands.arguments import actions_of, connect, duration, whole_number
 from tenure.services.cli.output.phrases import format_time
 from tenure.services.cli.output.tables import print_table
@@ -129,29 +130,34 @@ def run_dashboard(args: Namespace) -> None:
 
 
 def configure_token(parser: ArgumentParser) -> None:
-    add_action = actions_of(parser, "create | list | revoke", abbrev=True)
+    add_action = actions_of(parser, "create | list | revoke | rotate", abbrev=True)
     create = add_action("create", _create_token, "create a token, and print it once")
     add = create.add_argument
     add_owner = create.add_mutually_exclusive_group(required=True).add_argument
     add_owner("user", nargs="?", metavar="USER", help="the person that it is for")
-    add_owner("--host", metavar="HOST", help="the host whose agent it is for")
+    meaning = "the host whose agent it is for; with a list or a selector, each host gets one"
+    add_owner("--host", action="append", metavar="HOST", help=meaning)
+    add_owner("--join", action="store_true", help="one with which any number of new hosts can join")
     meaning = "a budget that they join, or manage if a manager; the first given is their default"
     add("--budget", action="append", default=[], metavar="B", help=meaning)
-    roles = [role.value for role in Role]
+    roles = [role.value for role in Role if role is not Role.JOIN]
     add("--role", choices=roles, metavar="ROLE", help=f"{', '.join(roles)} (default: researcher)")
-    add("--lifetime", type=duration, metavar="D", help="how long it lasts (default: for ever)")
+    meaning = "how long it lasts (default: for ever, or a day for a join token)"
+    add("--lifetime", type=duration, metavar="D", help=meaning)
     listing = add_action("list", _list_tokens, "list your tokens; an administrator sees everyone's")
     meaning = "add every revoked or expired token (the table has those of the last 30 days)"
     listing.add_argument("--all", action="store_true", help=meaning)
     revoke = add_action("revoke", _revoke_token, "revoke a token")
     revoke.add_argument("token", type=whole_number, metavar="ID", help="from `tenure token list`")
+    meaning = "have hosts replace the tokens that they got with a join token"
+    host_tokens.configure_rotate(add_action("rotate", host_tokens.rotate_tokens, meaning))
 
 
 def _create_token(args: Namespace) -> None:
-    if args.host is not None and args.role not in (None, Role.AGENT):
-        raise BadInput(f"a host's token has the role agent, not {args.role}. Leave out --role.")
-    role = args.role or (Role.RESEARCHER if args.host is None else Role.AGENT)
-    user = args.user or args.host or ""
+    if args.join or args.host:
+        (host_tokens.create_join_token if args.join else host_tokens.create_host_tokens)(args)
+        return
+    user, role = args.user or "", args.role or Role.RESEARCHER
     token = connect().create_token(user, role=role, budgets=args.budget, lifetime=args.lifetime)
     if args.json:
         print_json(token)
@@ -184,6 +190,8 @@ def _state(token: TokenView) -> str:
     if token.revoked is not None:
         by = f" by {token.revoked_by}" if token.revoked_by else ""
         return f"revoked {format_time(token.revoked)}{by}"
+    if token.rotation_asked is not None:
+        return f"to be rotated, since {format_time(token.rotation_asked)}"
     if token.expires is None:
         return "valid"
     return f"{'expires' if token.expires > time.time() else 'expired'} {format_time(token.expires)}"

@@ -66,7 +66,7 @@ def configure_hosts(parser: ArgumentParser) -> None:
     add_json(parser)
     add_action = actions_of(parser, "remove", required=False)
     remove = add_action("remove", _remove_hosts, "remove lost hosts from the cluster")
-    remove.epilog = "A host joins again if its agent restarts, unless its token is revoked."
+    remove.epilog = "A host joins again if its agent restarts with a token that is still valid."
     add_hosts(remove)
     add_reason(remove)
 

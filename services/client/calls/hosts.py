@@ -8,7 +8,9 @@ from typing import Any
 from tenure.schemas.host_choice import parse_host_choice
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView
 from tenure.schemas.http.monitoring import SetUp
+from tenure.schemas.http.people import Role, TokenRequest, TokenView
 from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.http.tokens import JOIN_USER
 from tenure.schemas.options.declarations import Duration
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
@@ -67,6 +69,17 @@ class HostCalls(BaseClient):
     async def remove_host(self, host: Hosts, reason: str = "") -> OneOrList:
         """Take a lost host out of the cluster, and return its last state."""
         return await self._for_hosts(host, "remove", HostView, once=True, reason=reason or None)
+
+    @call
+    async def create_join_token(self, lifetime: Duration | None = None) -> TokenView:
+        """Make a token with which any number of new hosts can join, by default for a day."""
+        asked = TokenRequest(JOIN_USER, Role.JOIN, (), in_seconds(lifetime))
+        return await self._ask(request("POST", "tokens", asked), TokenView, once=True)
+
+    @call
+    async def rotate_token(self, host: Hosts) -> OneOrList:
+        """Ask a host to replace the token that it got by joining, and return that token."""
+        return await self._for_hosts(host, "rotate-token", TokenView)
 
     @call
     async def set_up(self) -> SetUp:

@@ -45,7 +45,6 @@ from tenure.services.client.base import (
     request,
 )
 from tenure.services.client.blocking import Blocking, call
-from tenure.services.client.calls.hosts import host_names
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
 from tenure.services.client.names import id_of
 from tenure.services.client.own_job import resolve_own_id
@@ -256,6 +255,8 @@ class JobCalls(BaseClient, Generic[Handle]):
 
         Where some is missing, `on_gap` is called. By default a warning is logged.
         """
+        from tenure.services.client.calls.hosts import host_names  # `tenure submit` does without.
+
         on_gap = on_gap or (lambda gap: log_warning(describe_gap(job, gap)))
         path, cursor = await self._path(job, retry_for=FOR_EVER if follow else None), None
         query: dict[str, Any] = {"times": "true" if times else None}

@@ -10,7 +10,6 @@ import aiohttp
 import pytest
 
 from tenure.projections.sql.position import WrongDatabase
-from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import Role
 from tenure.schemas.units import DAY
 from tenure.services.api.auth import authentication
@@ -100,9 +99,9 @@ async def test_it_serves_tls(lab, tmp_path):
     command = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=lab -addext"
     files = ["-keyout", key, "-out", certificate]
     subprocess.run([*command.split(), "subjectAltName=IP:127.0.0.1", *files], check=True)
-    *_, url = await lab.start_api(tls=(certificate, key))
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    *_, url = await lab.start_api(tls=tls)
     trust = ssl.create_default_context(cafile=certificate)
     async with lab.session.get(f"{url}/healthz", ssl=trust) as response:
         assert (await response.json())["step"] == lab.backend.follower.step
-    with pytest.raises(BadInput, match="cannot serve TLS"):
-        await lab.start_api(tls=(key, certificate))

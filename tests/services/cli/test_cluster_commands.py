@@ -102,3 +102,28 @@ def test_a_token_may_be_for_a_host_or_another_role(two_hosts, flags, user, role)
 def test_a_drained_host_has_no_gpus_to_offer(two_hosts):
     assert two_hosts.client.drain("h-2", "fans").free_gpus == 0
     assert two_hosts.client.undrain("h-2").free_gpus == 8
+
+
+def test_lists_and_selectors_name_hosts_in_commands(two_hosts):
+    def names(*arguments):
+        return [host["name"] for host in two_hosts.json(*arguments)]
+
+    assert names("drain", "h-[1-2]", "--label", "host!=h-1") == ["h-2"]
+    assert names("hosts", "--host", "host=h-2") == ["h-2"]
+    assert names("undrain", "h-[1-2]", "h-1") == ["h-1", "h-2"]
+    assert "no host matches" in two_hosts.refusal("drain", "--label", "ssd")
+    assert "no host is named" in two_hosts.refusal("drain", "", "--label", "host")
+    tokens = two_hosts.json("token", "create", "--host", "a", "--host", "b")
+    assert [token["user"] for token in tokens] == ["a", "b"]
+
+
+def test_lists_and_selectors_name_hosts_in_the_client(two_hosts):
+    client = two_hosts.client
+    assert [host.state for host in client.drain("h-[1-2]")] == ["drained"] * 2
+    assert client.undrain("h-1").state == "ready"
+    assert [host.name for host in client.undrain("host!=h-1")] == ["h-2"]
+    job = client.submit(["sh", "-c", "echo $TENURE_HOST"], gpus=1, labels="host=h-[2-9]").wait()
+    assert job.id in [each.id for each in client.jobs(all=True, host="h-[1-5]")]
+    assert job.id not in [each.id for each in client.jobs(all=True, host="host!=h-2")]
+    for hosts, printed in (("h-[2,7]", [b"h-2\n"]), ("host!=h-2", [])):
+        assert [chunk.data for chunk in client.logs(job.id, host=hosts, tail=1)] == printed

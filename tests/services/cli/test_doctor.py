@@ -1,4 +1,5 @@
 import json
+import os
 import pwd
 import socket
 from importlib.metadata import version
@@ -119,3 +120,14 @@ def test_a_driver_that_does_not_load(monkeypatch, tmp_path):
 
 def test_a_low_disk(tmp_path):
     assert "Make room" in as_text(storage.check_disk(tmp_path, min_free_mib=10**12))
+
+
+def test_a_python_that_other_accounts_cannot_run(tmp_path):
+    people = set_up(people=(Person("guest", "nobody"),))
+    (python := tmp_path / "python").touch(0o700 if os.geteuid() == 0 else 0o600)
+    closed, usable = (AgentProcess(1, 0, words=(str(path),)) for path in (python, "/bin/true"))
+    found = as_text(host.check_python(people, closed))
+    assert found.startswith("fault") and f"{python}, or read its packages: Permission" in found
+    assert as_text(host.check_python(set_up(), closed)).startswith("warning")
+    assert as_text(host.check_python(people, usable)).startswith("ok")
+    assert not list(host.check_python(set_up(users=("root",)), closed._replace(command="up")))

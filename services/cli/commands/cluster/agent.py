@@ -23,9 +23,11 @@ from tenure.services.agent.agent import run_agents
 from tenure.services.agent.discovery.machine import LocalMachine, discover_machine, machine_name
 from tenure.services.agent.links.host_token import (
     HOW_TO_GET_ONE,
+    JOINED,
     HostToken,
     checked_token,
     read_token_file,
+    saved_token_file,
 )
 from tenure.services.agent.linux.cgroups import Cgroups, find_cgroups, open_cgroups
 from tenure.services.agent.linux.device_filter import device_number
@@ -44,9 +46,7 @@ def configure_agent(parser: ArgumentParser) -> None:
     add("--url", default=os.environ.get("TENURE_URL"), help=meaning)
     meaning = "read the token from here, and again whenever the file changes"
     add_token("--token-file", type=Path, metavar="FILE", help=meaning)
-    meaning = (
-        "this host's token, or a join token; `ps` shows it at start-up (default: $TENURE_TOKEN)"
-    )
+    meaning = "a host's or a join token; `ps` shows it briefly at start-up (default: $TENURE_TOKEN)"
     add_token("--token", help=meaning)
     meaning = "the certificate to trust for the API (default: $TENURE_CA_FILE, else the system's)"
     ca_file = os.environ.get("TENURE_CA_FILE") or None
@@ -90,13 +90,20 @@ def _add_host_flags(parser: ArgumentParser) -> None:
 def run_agent(args: Namespace) -> None:
     if not args.url:
         raise BadInput("there is no address. Give the API's with --url, or set TENURE_URL.")
-    run_until_stopped(_serve(args, _read_token(args)))
+    name = machine_name() if args.name is None else args.name
+    folder = args.state or default_agent_folder(name)
+    try:
+        given = _read_token(args)
+    except BadInput:
+        if not os.access(saved_token_file(folder, name), os.R_OK):
+            raise
+        given = JOINED  # It has a token of its own, so the join token's file may be gone.
+    run_until_stopped(_serve(args, HostToken(given, name, folder, args.token_file), folder))
 
 
-async def _serve(args: Namespace, token: str) -> None:
+async def _serve(args: Namespace, token: HostToken, folder: Path) -> None:
     host, machine = await _host_from(args)
     joined, accounts = asyncio.Event(), account_mode(args, AccountMode.OWNERS)
-    folder = args.state or default_agent_folder(host.name)
     async with AsyncExitStack() as stack:
         log = await _open_kafka(args.kafka) if args.kafka else None
         if log is not None:
@@ -105,7 +112,7 @@ async def _serve(args: Namespace, token: str) -> None:
         await run_agents(
             [host],
             url=args.url,
-            token=HostToken(token, host.name, folder, args.token_file),
+            token=token,
             folder=folder,
             ca_file=args.ca_file,
             log=log,

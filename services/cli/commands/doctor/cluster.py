@@ -17,7 +17,6 @@ from tenure.schemas.hosts import HostState
 from tenure.schemas.http.budgets import BudgetView
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.monitoring import ServiceHealth, SetUp
-from tenure.schemas.http.people import Role
 from tenure.schemas.wording import first_few, plural
 from tenure.services.cli.commands.doctor.findings import (
     DoctorFinding,
@@ -62,7 +61,7 @@ def check_cluster() -> Generator[DoctorFinding, None, SetUp | None]:
     with Client() as client:
         try:
             token = client.whoami()
-            if token.role is Role.AGENT or token.job is not None:
+            if token.role.is_for_hosts or token.job is not None:
                 yield warning("token", "it is an agent's or a job's. Set TENURE_TOKEN to your own.")
                 return None
             yield ok("token", f"{token.user}'s, as {token.role}")

@@ -26,9 +26,10 @@ CALLERS = {
     "auditor": ("audit", Role.AUDITOR),
     "agent": ("h-1", Role.AGENT),
     "other agent": ("h-2", Role.AGENT),
+    "join token": ("new-hosts", Role.JOIN),
 }
 STRANGERS = {"no token": None, "unknown token": "tenure_unknown"}
-PEOPLE = set(CALLERS) - {"agent", "other agent"}
+PEOPLE = set(CALLERS) - {"agent", "other agent", "join token"}
 ANYONE = {*CALLERS, *STRANGERS}
 SUBMITTERS = PEOPLE - {"operator", "auditor"}
 AGENTS = {"admin", "agent"}
@@ -100,6 +101,8 @@ ROUTES = {
     "GET tokens/self": (set(CALLERS), None),
     "DELETE tokens/1": ({"admin"}, None),
     "POST agent/h-1/join": (AGENTS, {"name": "h-1", "gpus": 8, "cpus": 4}),
+    "POST agent/h-1/token": ({*AGENTS, "join token"}, {"digest": "0" * 64}),
+    "POST hosts/h-1/rotate-token": ({"admin"}, None),
     "GET agent/h-1/assignment": (AGENTS, None),
     "GET relay/agent/h-1/knocks": (AGENTS, None),
     "POST agent/h-1/heartbeat": (AGENTS, None),
@@ -120,6 +123,8 @@ NOTHING_TO_ACT_ON = {
     "POST notifications/test": 400,
     "GET job-id?name=none": 404,
     "POST config": 409,
+    "POST agent/h-1/token": 409,
+    "POST hosts/h-1/rotate-token": 409,
     "POST hosts/h-1/remove": 409,
 }
 SOCKETS = {"WEBSOCKET /v1/relay/lines/1"}
