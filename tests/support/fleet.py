@@ -12,13 +12,13 @@ from tests.support.network import certify
 from tests.support.servers import free_ports
 from tests.support.waiting import wait_until
 
-CONFIG = '[budgets]\nlab = 1\n[policy]\nhost_lost_after = "40s"\ndebug_lane = false\n'
+CONFIG = '[budgets]\nlab = 1\n[policy]\nhost_lost_after = "{}"\ndebug_lane = false\n'
 
 
 class Fleet(LiveCluster):
-    def __init__(self, folder):
+    def __init__(self, folder, host_lost_after="25s"):
         super().__init__(folder)
-        self.config_file.write_text(CONFIG)
+        self.config_file.write_text(CONFIG.format(host_lost_after))
         self.serve(self.new_certificate())
         self.flags += ["--config", self.config_file, "--no-local-host", "--port", free_ports(1)]
         self.flags += ["--tls-cert", "cert.pem", "--tls-key", "key.pem"]
@@ -107,20 +107,21 @@ def join_and_rotate_everything(fleet, count):
         wait_until(lambda: not first_tokens.keys() & fleet.tokens_of_hosts(), "the rotation")
         second_tokens = fleet.tokens_of_hosts()
         assert sorted(second_tokens.values()) == sorted(names)
-        fleet.await_heartbeats(names)
 
         lines = fleet.tenure("token", "create", "--host", f"node-[1-{count}]").stdout
         for name, secret in map(str.split, lines.splitlines()):
             fleet.token_file(name).write_text(secret)
         for id in second_tokens:
             client.revoke_token(id)
-        fleet.await_heartbeats(names)
+        wait_until(lambda: all("now uses token" in agent.output for agent in agents))
+        ended_before = len(ended)
+        wait_until(lambda: len(ended) > ended_before + 2)
 
     fleet.kill()  # Every connection is now made anew, with the new certificate and tokens alone.
     fleet.start()
     fleet.await_heartbeats(names)
     assert {(job.state, job.run, fleet.output(job.id)) for job in ended} == {
-        ("finished", 1, "done\n")
+        ("succeeded", 1, "done\n")
     }
     assert {(job.status().state, job.status().run) for job in long_jobs} == {("running", 1)}
     assert [agent.process.poll() for agent in agents] == [None] * count

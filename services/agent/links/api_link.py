@@ -237,9 +237,9 @@ class ApiLink:
                 status, reply = got.status, await got.read()
         except aiohttp.ClientSSLError as error:
             cause = getattr(error.__cause__, "verify_message", None)
-            cause = f"its certificate is not trusted ({cause})" if cause else error.__cause__
+            fault = "the API's certificate is not trusted" if cause else "TLS fails"
             raise Untrusted(
-                f"no secure connection to {self._url}: {cause}. Check the address, and that "
+                f"{fault} ({cause or error.__cause__}). Check the address, and that "
                 "--ca-file has the cluster's current certificate, or its authority's."
             ) from error
         except (aiohttp.ClientError, OSError) as error:  # A timeout is an OSError.

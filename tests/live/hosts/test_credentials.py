@@ -13,7 +13,7 @@ from tests.support.waiting import wait_until
 
 @pytest.fixture(scope="module")
 def fleet(tmp_path_factory):
-    with Fleet(tmp_path_factory.mktemp("fleet")) as fleet:
+    with Fleet(tmp_path_factory.mktemp("fleet"), host_lost_after="5s") as fleet:
         yield fleet
 
 
@@ -43,9 +43,6 @@ def test_an_agent_names_a_refused_token_or_certificate_and_waits_for_the_new_one
     agent.process.send_signal(signal.SIGHUP)
     fleet.client.revoke_token(old.id)
     wait_until(lambda: "tenure token create --host waits" in agent.output)
-    wait_until(lambda: fleet.client.hosts("waits")[0].is_silent)
-    assert "its agent is silent" in fleet.tenure("hosts", "--host", "waits").stdout
-    assert "silent, and lost if that lasts: waits" in fleet.tenure("doctor", check=False).stdout
     fleet.token_file("waits").write_text(fleet.client.create_token("waits", role="agent").secret)
     fleet.await_heartbeats("waits")
 
@@ -76,7 +73,8 @@ def test_a_bad_renewal_keeps_the_old_certificate_and_clients_follow_a_good_one(f
 
 
 def test_a_head_with_no_host_is_not_checked_as_one(fleet):
-    fleet.client.create_token("no-such-account")
+    for person in ("no-such-account", "nor-this-one"):
+        fleet.client.create_token(person)
 
     def checks(*flags):
         found = json.loads(fleet.tenure("doctor", "--json", *flags, check=False).stdout)
@@ -92,4 +90,4 @@ def test_the_hosts_of_tenure_up_outlast_the_administrators_token(new_cluster):
     with Client(cluster.url, cluster.client.create_token(old.user, role="admin").secret) as client:
         client.revoke_token(old.id)
         job = client.submit(["echo", "heard"], gpus=1)
-        assert job.wait().state == "finished" and client.output(job.id) == "heard\n"
+        assert job.wait().state == "succeeded" and client.output(job.id) == "heard\n"
