@@ -24,6 +24,7 @@ from tenure.schemas.options.kinds import (
     MAX_PATH_LENGTH,
     Amount,
     ArrayIndices,
+    Assignments,
     Choice,
     Folder,
     GpuPart,
@@ -183,6 +184,16 @@ class RunOptions(TypedDict, total=False):
         ListOf(Notation(parse_secret_name), commas=True, most=MAX_SECRETS_PER_JOB),
         "command.secrets", "a secret of yours or of its budget, which it gets as that variable",
         flag="secret", metavar="NAME")]
+    snapshot: Annotated[bool, Option(
+        Switch(), "command.snapshot",
+        "run in a copy of its folder as it is now, so hosts need not share the folder; "
+        "in a git repository, the copy has what is tracked or not ignored", for_shells=False)]
+    env: Annotated[Mapping[str, object] | Texts, Option(
+        Assignments(), None, "set one variable; a name alone passes on your own value",
+        metavar="K=V")]
+    clean_env: Annotated[bool, Option(
+        Switch(), "command.clean_env",
+        "pass on none of your variables, and start from the host's plain environment")]
     per_gpu: Annotated[bool, Option(
         Switch(), "command.per_gpu", "start a process for each GPU, in place of one on each host",
         requires=("gpus", "gpu_part", "gpu_memory"), for_shells=False)]
@@ -250,6 +261,19 @@ _FOR_ROLES = (
 )
 _DECLARED = options_of(ResourceOptions) | options_of(PlacementOptions) | options_of(RunOptions)
 ROLES = RoleTables({name: _DECLARED[name] for name in _FOR_ROLES})
+RoleTerms = ROLES.table_type
+
+
+class CodeOptions(TypedDict, total=False):
+    """These have no flag, since the client finds them."""
+
+    snapshot_id: Annotated[str, Option(
+        PlainText(), "command.snapshot_id",
+        "a stored snapshot of its owner's (the client's default: a new one of its folder)",
+        requires=("snapshot",))]
+    commit: Annotated[str, Option(
+        PlainText(), "command.commit",
+        "the git commit of its code (the client's default: that of its folder)")]
 
 
 class KeywordOptions(TypedDict, total=False):
@@ -281,11 +305,13 @@ class ChangeableOptions(
     """What a job may change while it waits. A running job can only lengthen two of them."""
 
 
-class JobOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, KeywordOptions):
+class JobOptions(
+    ChangeableOptions, StartOptions, RunOptions, TrackingOptions, CodeOptions, KeywordOptions
+):
     """The keywords of `Client.submit`."""
 
 
-class RerunOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions):
+class RerunOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, CodeOptions):
     """What a rerun may have other than the job that it repeats."""
 
 

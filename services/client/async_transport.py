@@ -2,6 +2,8 @@
 
 import asyncio
 import ssl
+from collections.abc import Callable
+from typing import TypeVar
 
 import aiohttp
 
@@ -14,6 +16,8 @@ from tenure.services.client.transport import (
     unanswered,
     unreachable,
 )
+
+T = TypeVar("T")
 
 
 class AsyncTransport:
@@ -53,6 +57,9 @@ class AsyncTransport:
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
+
+    async def block(self, function: Callable[[], T], /) -> T:
+        return await asyncio.to_thread(function)
 
     async def close(self) -> None:
         while self._sessions:

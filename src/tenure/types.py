@@ -19,6 +19,7 @@ from tenure.schemas.http.budgets import (
     PlannedChange,
     SeedResult,
 )
+from tenure.schemas.http.files import Fetched
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
 from tenure.schemas.http.jobs import (
@@ -80,6 +81,7 @@ from tenure.schemas.jobs import (
     Why,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
+from tenure.schemas.options.declarations import RoleTerms
 from tenure.schemas.roles import JobRole, RoleCommand, RoleHosts, RolePart
 from tenure.schemas.usage import PastUse
 
@@ -113,6 +115,7 @@ __all__ = [
     "Endpoint",
     "EndpointView",
     "Failure",
+    "Fetched",
     "Figures",
     "GrantView",
     "Grouping",
@@ -168,6 +171,7 @@ __all__ = [
     "RoleCommand",
     "RoleHosts",
     "RolePart",
+    "RoleTerms",
     "RoleView",
     "RunView",
     "Scope",
