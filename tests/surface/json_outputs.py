@@ -63,7 +63,6 @@ COMMANDS = [
     ("people list", ""),
     ("token create", "ann"),
     ("token list", ""),
-    ("token rotate", "--all"),
     ("token revoke", "{token create[id]}"),
     ("people remove", "ann"),
     ("seed", "usage.csv --pool default"),

@@ -20,4 +20,5 @@ def test_no_name_of_a_release_is_gone(tmp_path):
 def test_every_command_that_takes_json_is_run():
     with_json = {each.prog for each in commands() if "--json" in each._option_string_actions}
     with_json.remove("tenure notify test")  # It needs a mail server.
+    with_json.remove("tenure token rotate")  # It needs an agent that used a join token.
     assert with_json == {f"tenure {command.partition(' --')[0]}" for command, _ in COMMANDS}

@@ -41,7 +41,7 @@ REFUSED = {
     "drain h-1 --empty-by soon": ("'soon' is not a time", "2h"),
     "drain h-1 --empty-by 2h --until 1h": ("later --until",),
     "release 999999": ("999999",),
-    "undrain 'a b'": ("not a host name",),
+    "undrain a/b": ("not a host name",),
     "token create": ("USER",),
     "token create vision0 --budget nowhere": ("'nowhere'",),
     "token create --host h-1 --role admin": ("Leave out --role",),
