@@ -31,7 +31,7 @@ from tenure.schemas.http.protocol import Conflict
 from tenure.schemas.wording import first_few
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.checks import Wait
-from tenure.services.api.hosts.views import chosen_hosts
+from tenure.services.api.replica.chosen_hosts import chosen_hosts
 from tenure.services.api.replica.notifier import Notifier
 from tenure.services.api.request import ApiRequest
 

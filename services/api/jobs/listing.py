@@ -23,13 +23,13 @@ from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, is_allowed, require_role
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait, Whole
-from tenure.services.api.hosts.views import chosen_hosts
 from tenure.services.api.jobs.views import (
     current_views,
     group_waiting_tasks,
     job_view,
     task_group_summary,
 )
+from tenure.services.api.replica.chosen_hosts import chosen_hosts
 from tenure.services.api.replica.notifier import deadline_in
 from tenure.services.api.request import ApiRequest
 

@@ -29,7 +29,7 @@ from tenure.schemas.notation import parse_reference
 from tenure.services.api.auth.roles import ALL, RIGHTS, Action, require_allowed
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait
-from tenure.services.api.hosts.views import chosen_hosts
+from tenure.services.api.replica.chosen_hosts import chosen_hosts
 from tenure.services.api.replica.notifier import deadline_in, notified
 from tenure.services.api.request import ApiRequest
 

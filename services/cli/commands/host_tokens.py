@@ -13,8 +13,8 @@ from tenure.services.client.calls.hosts import host_names
 
 
 def create_join_token(args: Namespace) -> None:
-    if args.role or args.budget:
-        raise BadInput("a join token has no role or budget to choose. Give it only a --lifetime.")
+    if args.role or args.budget or args.renewable:
+        raise BadInput("a join token has no role or budget, and no renewal. Give only --lifetime.")
     token = connect().create_join_token(args.lifetime)
     if args.json:
         print_json(token)
@@ -35,7 +35,11 @@ def create_host_tokens(args: Namespace) -> None:
     is_one = args.host == names[:1]
     for name in names:
         token = client.create_token(
-            name, role=Role.AGENT, budgets=args.budget, lifetime=args.lifetime
+            name,
+            role=Role.AGENT,
+            budgets=args.budget,
+            lifetime=args.lifetime,
+            renewable=args.renewable,
         )
         tokens.append(token)
         if not args.json:
