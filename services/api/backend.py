@@ -9,6 +9,7 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
 from tenure.projections.sql.store.files import Files
+from tenure.projections.sql.store.host_tokens import JoinedTokens
 from tenure.projections.sql.store.identities import Identities
 from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
@@ -23,6 +24,7 @@ from tenure.services.api.auth.credentials import BrowserSessions, RunTokens
 from tenure.services.api.auth.token_history import TokenHistory
 from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
+from tenure.services.api.replica.last_heard import LastHeard
 from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
 from tenure.services.api.replica.names import JobNames
@@ -41,6 +43,7 @@ class Backend:
         self.writer = EventWriter(follower)
         self.usage = UsageWriter(self.writer, follower.cluster)
         self.lookup = Lookup(follower, database)
+        self.last_heard = LastHeard(follower.cluster)
         self.names = JobNames(follower, self.lookup)
         self.point_in_time = PointInTime(follower.log)
         self.rate_limiter = RateLimiter()
@@ -48,6 +51,7 @@ class Backend:
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
+        self.joined_tokens = JoinedTokens(database)
         self.identities = Identities(database, keyring)
         self.environments = Environments(database, keyring)
         self.secrets = Secrets(database, keyring)
