@@ -258,17 +258,22 @@ class JobCalls(FileCalls, Generic[Handle]):
         """A job's output, marked by run, host and stream. With `follow`, until the job ends.
 
         `tail` starts at the last so many lines of each host. With `times`, each chunk has the time
-        at which it was written. `run` and `host` leave out all others.
+        at which it was written. `run` and `host` leave out all others, and `host` may be a list or
+        a selector.
 
         Where some is missing, `on_gap` is called. By default a warning is logged.
         """
+        from tenure.services.client.calls.hosts import host_names  # `tenure submit` does without.
+
         on_gap = on_gap or (lambda gap: log_warning(describe_gap(job, gap)))
         path, cursor = await self._path(job, retry_for=FOR_EVER if follow else None), None
         query: dict[str, Any] = {"times": "true" if times else None}
         query |= {} if tail is None else {"tail": tail, "tail_run": run, "tail_host": host}
+        hosts = None if host is None else set(await host_names(self, host))
 
         def is_wanted(part: OutputChunk | OutputGap) -> bool:
-            return part.run is None or (run in (None, part.run) and host in (None, part.host))
+            is_of_host = hosts is None or part.host in hosts
+            return part.run is None or (run in (None, part.run) and is_of_host)
 
         while True:
             page = await self._page(f"{path}/output", OutputPage, follow, cursor=cursor, **query)

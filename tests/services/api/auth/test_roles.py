@@ -26,9 +26,10 @@ CALLERS = {
     "auditor": ("audit", Role.AUDITOR),
     "agent": ("h-1", Role.AGENT),
     "other agent": ("h-2", Role.AGENT),
+    "join token": ("new-hosts", Role.JOIN),
 }
 STRANGERS = {"no token": None, "unknown token": "tenure_unknown"}
-PEOPLE = set(CALLERS) - {"agent", "other agent"}
+PEOPLE = set(CALLERS) - {"agent", "other agent", "join token"}
 ANYONE = {*CALLERS, *STRANGERS}
 SUBMITTERS = PEOPLE - {"operator", "auditor"}
 AGENTS = {"admin", "agent"}
@@ -112,6 +113,8 @@ ROUTES = {
     "GET tokens/self": (set(CALLERS), None),
     "DELETE tokens/1": ({"admin"}, None),
     "POST agent/h-1/join": (AGENTS, {"name": "h-1", "gpus": 8, "cpus": 4}),
+    "POST agent/h-1/token": ({*AGENTS, "join token"}, {"digest": "0" * 64}),
+    "POST hosts/h-1/rotate-token": ({"admin"}, None),
     "GET agent/h-1/assignment": (AGENTS, None),
     "GET relay/agent/h-1/knocks": (AGENTS, None),
     "POST agent/h-1/heartbeat": (AGENTS, None),
@@ -120,6 +123,7 @@ ROUTES = {
     "POST agent/h-1/jobs/1/output": (AGENTS, CHUNK),
     "POST agent/h-1/usage": (AGENTS, {"host": "h-1", "series": "a", "number": 1, "runs": []}),
     "POST agent/h-1/reports": (AGENTS, [EXIT]),
+    "POST tokens/self/renew": (PEOPLE, None),  # Last, since it ends the callers' tokens.
 }
 # The status that an allowed caller gets where there is nothing to act on.
 NOTHING_TO_ACT_ON = {
@@ -133,6 +137,8 @@ NOTHING_TO_ACT_ON = {
     "POST notifications/test": 400,
     "GET job-id?name=none": 404,
     "POST config": 409,
+    "POST agent/h-1/token": 409,
+    "POST hosts/h-1/rotate-token": 409,
     "POST hosts/h-1/remove": 409,
 }
 SOCKETS = {"WEBSOCKET /v1/relay/lines/1"}
@@ -140,6 +146,8 @@ BESIDE_V1 = {
     **dict.fromkeys(("GET /healthz", "GET /openapi.json"), ANYONE),
     **dict.fromkeys(("GET /", "GET /static/1/none", "DELETE /session"), ANYONE),
     "POST /session": PEOPLE,
+    **dict.fromkeys(("GET /callback", "POST /session/begin", "POST /session/finish"), ANYONE),
+    **dict.fromkeys(("POST /v1/sign-in/begin", "POST /v1/sign-in/finish"), ANYONE),
     "GET /metrics": PEOPLE,
     **{f"GET {route.path}": PEOPLE for route in routes.router.routes},  # pages/ reads them.
 }
@@ -189,7 +197,7 @@ async def test_no_route_is_left_out_of_the_tables(lab):
     """The list is the running application's own, with what /openapi.json does not show."""
     served = {
         f"{method} {with_test_values(route.path)}"
-        for route in build_app(lab.backend, lab.server.monitoring).routes
+        for route in build_app(lab.backend, lab.server.monitoring, lab.server.directory).routes
         for method in (
             route.methods if isinstance(route, HTTPRoute) else [route.scope_type.upper()]
         )
@@ -320,7 +328,8 @@ async def test_a_token_is_made_listed_and_revoked(either_lab, monkeypatch):
     elsewhere = Caller(lab.session, (await lab.admin_of_new_api()).url, made["secret"])
     for caller in (here, elsewhere):
         assert await caller.get("tokens/self") == made | {"secret": None}
-    assert made | {"secret": None} in await lab.admin.get("tokens")
+    listed = (await lab.admin.get("tokens"))[-1]
+    assert listed == made | {"secret": None, "last_used": listed["last_used"]}
 
     await lab.admin.ok("DELETE", f"tokens/{made['id']}")
     assert "revoked" in await here.refusal(401, "GET", "jobs")
