@@ -23,8 +23,8 @@ from tenure.schemas.wording import plural
 # No rule depends on these decisions. A new kind of decision needs a rule, or a place here.
 _Unchecked = (
     (d.Refuse | d.NoteIdle | d.Demote | d.Blame | d.Condemn | d.AvoidGpus | d.PlanMaintenance)
-    | (d.LoseRun | d.ConfirmGone | d.NoteLaunches | d.NoteQuiet | d.NoteMilestones)
-    | (d.NoteFailures | d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage | d.AboutToken)
+    | (d.LoseRun | d.ConfirmGone | d.NoteLaunches | d.NoteFailures | d.NoteQuiet | d.NoteMilestones)
+    | (d.Call | d.EndCall | d.AboutTier | d.AboutConfig | d.SeedUsage | d.AboutToken)
 )
 _LETS_A_HOST_WORK = (d.CheckOutcome.PASSED, d.CheckOutcome.IGNORED, d.CheckOutcome.SKIPPED)
 _KEEPS_A_HOST_OUT = (d.CheckOutcome.FAILED, d.CheckOutcome.AT_FAULT)
