@@ -88,7 +88,7 @@ def test_a_path_in_a_sentence_exists(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/(\w+\.md)\)", PAGES["README.md"].section("Manual")))
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES["README.md"].section("Manual")))
     assert PAGES.keys() - listed == {"README.md", "CONTRIBUTING.md"}
 
 
