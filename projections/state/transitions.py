@@ -115,7 +115,8 @@ def _let_in(cluster: Cluster, let_in: d.LetIn) -> None:
 
 
 def _change_wait(cluster: Cluster, change: d.ChangeWait) -> None:
-    jobs = list(filter(None, map(cluster.live.get, d.jobs_of(change))))
+    """Tasks that have ended change too, since what is stored has one list for a whole array."""
+    jobs = list(filter(None, map(cluster.jobs.get, d.jobs_of(change))))
     if jobs[0].gate is None:
         jobs[0].gate = change.job
         cluster.gates.add(replace(Gate.of(change.job, jobs[0].request), passed=1, active=1))
@@ -127,7 +128,7 @@ def _change_wait(cluster: Cluster, change: d.ChangeWait) -> None:
             changed[id(old)] = replace(old, array=array, after=change.after, begin=change.begin)
         job.first_request = job.first_request or (old if job.key else None)
         job.request = changed[id(old)]
-        if change.recalls and not (job.runs or job.gated):
+        if change.recalls and job.ended is None and not (job.runs or job.gated):
             stop_waiting(cluster, job)
             job.gated = True
             cluster.gates.recall(job)

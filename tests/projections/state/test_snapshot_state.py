@@ -91,7 +91,6 @@ def test_a_snapshot_misses_no_state():
     plain = {field for field, part in holders.items() if is_empty(part, field)} - CACHES
     assert {field for field in plain | values.keys() if len(values[field]) < 2} == {
         "Cluster.ports",  # counts that are all 1
-        "Gates.due",  # left over only by a full step
         "Stranding.unsettled",  # emptied by each decision
         "Cluster.awaiting_caps",  # rare in these labs, so the next test has it
     }

@@ -2,6 +2,7 @@
 
 from tenure.projections.state.assignment import heartbeat_gap
 from tenure.schemas.assignment import AssignedCheck, AssignedRun, Assignment, HealthAssignment
+from tenure.schemas.jobs import Milestones
 from tenure.schemas.quiet import Quiet, Stall
 
 
@@ -38,7 +39,7 @@ def _care(host):
 def _run_on(host, job):
     run = job.running
     member = run.members[run.hosts.index(host)]
-    amounts = "gpus", "gpu_part", "millicpus", "memory_mib", "devices"
+    amounts = "gpus", "gpu_part", "millicpus", "memory_mib", "devices", "roles"
     return AssignedRun(
         job=job.id,
         run=run.number,
@@ -59,5 +60,6 @@ def _run_on(host, job):
         dump_time=run.dump_time,
         always_suspends=run.always_suspends,
         image=run.image,
+        milestones=run.milestones_on.get(host, Milestones()),
         **{name: getattr(member, name) for name in amounts},
     )
