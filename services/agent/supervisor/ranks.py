@@ -30,12 +30,16 @@ class Ranks:
         self._first_failed_rank: int | None = None
         self._leaders = {rank for rank, own in enumerate(request.role_ranks) if own.is_leader}
         self._succeeded: set[int] = set()
+        self._was_warned = False
+        self._has_leader_left = False  # with 0, after a warning, and before any rank had failed
         self._failures: int | None = None  # the reading end of `ChildPipes.failures`
         self._spawns: list[Spawn] = []
 
     @property
     def exit_code(self) -> int | None:
         """That of the first rank to fail, or 0 once all have succeeded, or else None."""
+        if self._has_leader_left:
+            return 0
         failure = next(filter(None, self._exit_codes), None)
         return failure or (0 if self._exit_codes and not self._running else None)
 
@@ -81,12 +85,21 @@ class Ranks:
                 self._exit_codes.append(code)
                 if not code:
                     self._succeeded.add(rank)
+                if self._was_warned and self._first_failed_rank is None:
+                    self._has_leader_left = self.has_leader_succeeded
 
     def warn(self) -> bool:
-        """Send the signal of --warn-before. Returns whether it reached a process that heeds it."""
-        number = self._request.stop_signal
-        reached = [process_tree.send_warning(main, number) for main in self._mains()]
-        return any(reached)
+        """Send the signal of --warn-before. Returns whether it reached a process that heeds it.
+
+        Of a job's roles only the leader gets it, since that may need the others until it has saved.
+        """
+        mains = self._mains()
+        if self._request.role_ranks:
+            leaders = (pid for pid, rank in self._running.items() if rank in self._leaders)
+            mains = filter(None, map(self._command_of, leaders))
+        reached = [process_tree.send_warning(main, self._request.stop_signal) for main in mains]
+        self._was_warned = any(reached)
+        return self._was_warned
 
     def stop(self) -> Iterator[list[Process]]:
         """Send the stop signal, and yield each wave of processes that the caller must wait for."""

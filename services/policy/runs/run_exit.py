@@ -114,7 +114,9 @@ def _member_gone(
     was_only_process = command and command.first_host_only and leave.host == run.hosts[0]
     has_succeeded = (leave.ending, leave.exit_code) == (Ending.EXITED, 0)
     is_clean = has_succeeded or leave.ending is Ending.WARNED
-    if run.stopping_as is None and (was_only_process or not is_clean):
+    _, leader_hosts = leader_of(job)
+    has_leader_left = leader_hosts and all(host in run.left for host in leader_hosts)
+    if run.stopping_as is None and (was_only_process or has_leader_left or not is_clean):
         by_itself = leave.ending in (Ending.EXITED, Ending.WARNED)
         outcome = Outcome.FINISHED if by_itself else Outcome.LOST
         yield stop(job, outcome, c.then(leave.why, c.GangStops()))
@@ -166,7 +168,11 @@ def _end_run(job: Job, leaves: list[d.Leave]) -> d.EndRun:
     firsts = {leave.ending: leave for leave in reversed(leaves)}
     # A member that saves together with its peers may exit before its own warning has come.
     good = CODES_AT_A_WARNING if Ending.WARNED in firsts else (0,)
-    failures = [e for e in leaves if e.ending is Ending.EXITED and e.exit_code not in good]
+    # Other roles may fail for lack of a leader that has left at the warning.
+    _, leader_hosts = leader_of(job)
+    of_leader = [each for each in leaves if each.host in leader_hosts]
+    judged = of_leader if any(each.ending is Ending.WARNED for each in of_leader) else leaves
+    failures = [e for e in judged if e.ending is Ending.EXITED and e.exit_code not in good]
     first, warned = (failures or leaves)[0], None if failures else firsts.get(Ending.WARNED)
 
     def ended(outcome: Outcome, leave: d.Leave, why: c.JobCause | None = None) -> d.EndRun:

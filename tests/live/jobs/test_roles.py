@@ -142,6 +142,24 @@ def test_the_others_are_stopped_when_a_leader_on_their_host_succeeds(cluster):
     assert job.wait().state == "succeeded" and "[server] stopped\n" in job.output()
 
 
+@pytest.mark.parametrize("code", [0, 75])
+def test_only_the_leader_is_warned_and_the_job_goes_on_in_another_run(cluster, tmp_path, code):
+    wait = "while :; do sleep 0.1; done"
+    save = f"echo > ask; until [ -e answer ]; do sleep 0.1; done; exit {code}"
+    main = f"[ -e answer ] && exit; trap '{save}' TERM; {wait}"
+    serve = "until [ -e ask ]; do sleep 0.1; done; touch answer"
+    roles = {
+        "main": {"leader": True, "command": ["sh", "-c", main]},
+        "server": {"command": ["sh", "-c", f"trap 'exit 3' TERM; {serve}; {wait}"]},
+    }
+    terms = {"time_limit": "6s", "warn_before": "3s", "budget": "rl", "folder": tmp_path}
+    ended = cluster.client.submit(roles=roles, **terms).wait()
+    assert (ended.state, [run.outcome for run in ended.runs]) == (
+        "succeeded",
+        ["warned", "finished"],
+    )
+
+
 def test_an_endpoint_is_its_owners_alone(cluster):
     job = cluster.client.submit(["sleep", "1000"], endpoints="web", budget="rl", hold=True)
     token = cluster.tenure("token", "create", "stranger", "--budget", "rl").stdout.strip()
