@@ -44,6 +44,11 @@ class Ranks:
         return failure or (0 if self._exit_codes and not self._running else None)
 
     @property
+    def exit_code_at_stop(self) -> int | None:
+        """75 says that a rank has saved, which counts even if another died of the signal first."""
+        return os.EX_TEMPFAIL if os.EX_TEMPFAIL in self._exit_codes else self.exit_code
+
+    @property
     def has_leader_succeeded(self) -> bool:
         return bool(self._leaders) and self._leaders <= self._succeeded
 

@@ -289,7 +289,8 @@ class Supervisor:
 
     def _with_ending(self, record: RunRecord, was_stopped: bool) -> RunRecord:
         is_shutdown = not was_stopped and self._was_ended_by_shutdown()
-        code, abort_reason = self._ranks.exit_code, self._stop.abort_reason
+        code = self._ranks.exit_code_at_stop if was_stopped else self._ranks.exit_code
+        abort_reason = self._stop.abort_reason
         if is_shutdown or (abort_reason and (was_stopped or code)):
             return record._replace(ending="vanished", detail=abort_reason or SHUTTING_DOWN)
         if self._has_leader_succeeded:  # How the other roles ended is of no account.

@@ -160,6 +160,19 @@ def test_only_the_leader_is_warned_and_the_job_goes_on_in_another_run(cluster, t
     )
 
 
+def test_a_role_s_75_counts_though_another_has_died_of_the_signal_first(cluster, tmp_path):
+    save = "while kill -0 $(cat pid); do sleep 0.1; done; exit 75"
+    main = f"trap '{save}' TERM; until [ -s pid ]; do sleep 0.1; done; echo ready; sleep 1000"
+    roles = {
+        "main": {"leader": True, "command": ["sh", "-c", main]},
+        "server": {"command": ["sh", "-c", "echo $$ > pid; exec sleep 1000"]},
+    }
+    job = cluster.client.submit(roles=roles, budget="rl", folder=tmp_path)
+    wait_until(lambda: "ready" in job.output(), "both roles")
+    job.cancel()
+    assert job.wait().runs[0].exits[0].exit_code == 75
+
+
 def test_an_endpoint_is_its_owners_alone(cluster):
     job = cluster.client.submit(["sleep", "1000"], endpoints="web", budget="rl", hold=True)
     token = cluster.tenure("token", "create", "stranger", "--budget", "rl").stdout.strip()
