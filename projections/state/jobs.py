@@ -125,6 +125,7 @@ class Job(msgspec.Struct, gc=False):
     image: SuspendedImage | None = None  # while it is suspended
     suspended_at: Millis = 0
     work_in_image: Millis = 0  # that its image holds, or that its run was restored with
+    ports_in_image: tuple[int, ...] = ()  # of its endpoints, in their order
     failed_restores: int = 0
     exit_code: int | None = None
     ended: Millis | None = None

@@ -231,6 +231,9 @@ def _note_work(cluster: Cluster, job: Job, end: d.EndRun) -> None:
     elif end.image != run.image:  # A run that was never launched hands its image on as it was.
         restored = 0 if end.restore_failed else job.work_in_image
         job.work_in_image, job.suspended_at = restored + run.worked(cluster.time), cluster.time
+        job.ports_in_image = (
+            tuple(e.port for e in run.rendezvous.endpoints) if run.rendezvous else ()
+        )
     _set_image(cluster, job, end.image)
 
 

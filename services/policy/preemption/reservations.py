@@ -194,7 +194,7 @@ def _place(
         grace=job.grace,
         why=why,
         lease_term=cluster.config.policy.host_lost_after if request.lease else None,
-        rendezvous=rendezvous_for(cluster, plan.now, request, members),
+        rendezvous=rendezvous_for(cluster, plan.now, job, members),
         lost_on=job.lost_on,
         fence_delay=max(0, job.in_contact_until - plan.now) if job.lost_on else 0,
         dump_time=_dump_time(snapshot, job, members),
