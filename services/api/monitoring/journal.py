@@ -11,7 +11,7 @@ from tenure.schemas.decision_json import decision_types
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.http.protocol import DecisionPage, JournalPage, JournalRecord
-from tenure.services.api.auth.roles import Action, redacted_command
+from tenure.services.api.auth.roles import Action, is_allowed, redacted_command
 from tenure.services.api.checks import Wait, Whole, unix_time
 from tenure.services.api.replica.follower import EVERY_STEP, THE_LOG, with_timeout
 from tenure.services.api.replica.notifier import deadline_in, notified
@@ -52,6 +52,7 @@ async def list_decisions(
             if found:
                 for decision in found:
                     _redact_commands(request.user, decision)
+                    await _redact_endpoints(request, decision)
                 return DecisionPage(tuple(found), "{step}.{index}".format_map(found[-1]))
             if not await notified(changed, deadline):
                 return DecisionPage((), f"{step}.{index}")
@@ -77,6 +78,14 @@ def _parse_cursor(cursor: str) -> tuple[int, int]:
     if not (match := re.fullmatch(r"([0-9]{1,16})\.([0-9]{1,9})", cursor or "0.0")):
         raise BadInput("`cursor` is not valid. Write STEP.INDEX, such as 12.0.")
     return int(match[1]), int(match[2])
+
+
+async def _redact_endpoints(request: ApiRequest, decision: dict[str, Any]) -> None:
+    """Remove a run's endpoints, in place, unless the reader could see them in the job's view."""
+    if (rendezvous := decision.get("rendezvous")) and rendezvous.get("endpoints"):
+        job = await request.backend.lookup.job(decision["job"])
+        if not is_allowed(request.user, Action.READ_PRIVATE, job.request.user):
+            rendezvous["endpoints"] = []
 
 
 def _redact_commands(token: TokenView, decision: dict[str, Any]) -> None:

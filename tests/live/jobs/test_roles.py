@@ -179,6 +179,12 @@ def test_an_endpoint_is_its_owners_alone(cluster):
     env = {"TENURE_TOKEN": token, "TENURE_URL": cluster.url}
     env["TENURE_CA_FILE"] = str(cluster.folder / "self.pem")
     assert "endpoints" in cluster.refusal("endpoint", job.id, env=env)
+    job.release()
+    cluster.await_state(job.id, "running")
+    placed = "decisions", "--json", "--job", job.id, "--type", "place"
+    assert '"web"' in cluster.tenure(*placed).stdout
+    assert '"web"' not in cluster.tenure(*placed, env=env).stdout
+    job.cancel()
 
 
 def test_what_a_job_waits_for_can_be_changed(cluster):
