@@ -27,7 +27,7 @@ from tenure.services.client.own_job import own_reference, resolve_own_id
 
 
 class EnteringClient(BlockingClient):
-    """In each call, `host` is one of the run's hosts, and by default its first.
+    """In each call, `host` is one of the run's hosts or roles, and by default its first host.
 
     Its calls raise `Denied` unless the job is the caller's, `Conflict` if it is not running,
     `BadInput` if the host refuses, and `Unavailable` if the host cannot be reached.

@@ -28,6 +28,7 @@ from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.exec import AttachRequests, Ticket
 from tenure.schemas.http.exec_stream import Frame, FrameKind
 from tenure.schemas.http.protocol import Conflict
+from tenure.schemas.jobs import hosts_of_role
 from tenure.schemas.wording import first_few
 from tenure.services.api.auth.roles import Action, require_owner
 from tenure.services.api.checks import Wait
@@ -51,17 +52,22 @@ async def enter_job(
     host: FromQuery[str | None] = None,
     run: FromQuery[int | None] = None,
 ) -> Ticket:
-    """Get a ticket for a WebSocket into your own running job, by default on its first host."""
+    """Get a ticket for a WebSocket into your own running job, by default on its first host.
+
+    `host` may also be the name of a role, for the first host of that role.
+    """
     job = await request.backend.lookup.job_or_task(id)
     require_owner(request.user, job.request.user)
     if job.run is None:
         raise Conflict(f"job {id} is not running: it is {job.state}. See `tenure job {id}`.")
     hosts = job.run.hosts
     host = hosts[0] if host is None else host
+    if host not in hosts and (of_role := hosts_of_role(job.run.members, host)):
+        host = of_role[0]
     if run not in (None, job.run.number) or host in job.run.left:
         raise Conflict(f"job {id}'s run {run or job.run.number} is over on {host[:130]}.")
     if host not in hosts:
-        listed = first_few(hosts, HOSTS_LISTED)
+        listed = first_few([*(role.name for role in job.request.roles), *hosts], HOSTS_LISTED)
         raise BadInput(f"job {id} does not run on {host[:130]!r}. Name one of: {listed}.")
     return await _relay(request).request_attach(job.id, job.run.number, host)
 

@@ -291,6 +291,26 @@ def test_a_gangs_hosts_and_what_cannot_be_reached(head, ann):
     assert f"{gang}, {twin}. Give an id" in ann.refused("ssh", "train.v2.tenure")
 
 
+def test_a_role_is_reached_by_name_in_the_snapshot_s_copy_and_with_the_secrets(head, ann, tmp_path):
+    for job in head.client.jobs():
+        head.client.cancel(job.id)
+    roles = "[roles.trainer]\nleader = true\ngpus = 8\n[roles.rollout]\ngpus = 8\n"
+    (tmp_path / "job.toml").write_text(roles)
+    (tmp_path / "code").write_text("first\n")
+    ann.tenure("secret", "set", "KEY", typed="hush")
+    flags = "--file", "job.toml", "--name", "ppo", "--snapshot", "--secret", "KEY"
+    job = ann.submit(*flags, "--", "sleep", 1000, cwd=tmp_path)
+    (tmp_path / "code").write_text("edited\n")
+    hosts = {each["role"]: each["host"] for each in head.await_state(job, "running")["grants"]}
+    for role, host in hosts.items():
+        command = f"echo $TENURE_HOST $KEY $(cat code) | tee $TENURE_RESULTS/{role}"
+        assert ann.quietly("ssh", f"ppo+{role}.tenure", command) == f"{host} hush first"
+    ann.tenure("cancel", job)
+    head.client.wait(job)
+    ann.tenure("fetch", "ppo", "out")
+    assert sorted(each.name for each in (ann.folder / "out").iterdir()) == ["rollout", "trainer"]
+
+
 def test_the_clients_side_loads_no_module_that_is_for_hosts():
     """A laptop may not run Linux, whose calls the agent and the shell's server make."""
     script = "import sys, tenure.services.cli.commands.interactive.ssh; print(*sys.modules)"

@@ -27,7 +27,7 @@ def configure_exec(parser: ArgumentParser) -> None:
 
 def _add_flags_and_command(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("--host", help="which of its hosts (default: the first)")
+    add("--host", help="one of its hosts or roles (default: its first host)")
     add("--folder", metavar="DIR", help="where to run (default: the job's folder)")
     add("--no-terminal", action="store_true", help="use pipes, even if this is a terminal")
     add_forwarding(parser)
@@ -59,7 +59,7 @@ def configure_forward(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add_job(parser)
     add("ports", type=ports, nargs="+", metavar=METAVAR, help="such as 8888, or 9000:8888")
-    add("--host", help="which of its hosts (default: the first of each run)")
+    add("--host", help="one of its hosts or roles (default: each run's first host)")
 
 
 def run_forward(args: Namespace) -> None:
