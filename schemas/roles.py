@@ -73,6 +73,11 @@ def in_variables(name: str) -> str:
     return name.upper().replace("-", "_")
 
 
+def failed_role(detail: str) -> str:
+    """The role that a supervisor has named at the start of an exit's `detail`, or nothing."""
+    return found[1] if (found := re.match(r"in the role ([\w-]+)", detail)) else ""
+
+
 def role_faults(roles: Sequence[JobRole], gpus: int, needs: Needs) -> Iterator[str]:
     """What is wrong on any cluster with these roles, of a job with these GPUs and needs."""
     if len(roles) > MAX_ROLES:

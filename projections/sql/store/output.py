@@ -108,16 +108,6 @@ class Output:
             len(rows) >= PAGE_ROWS or sum(row.size for row in rows) >= PAGE_BYTES,
         )
 
-    async def last_bytes(self, job: int, run: int, host: str | None, size: int) -> bytes:
-        """The end of a run's output on that host or, with none, on the last to send any."""
-        of_run = output.c.job == job, output.c.run == run
-        latest = select(output.c.host).where(*of_run).order_by(output.c.number.desc()).limit(1)
-        part = *of_run, output.c.host == (host or latest.scalar_subquery())
-        end = select(func.max(output.c.end)).where(*part).scalar_subquery()
-        query = select(output.c.data).where(*part, output.c.end > end - size)
-        rows = await self._database.read(query.order_by(output.c.number))
-        return b"".join(row.data for row in rows)[-size:]
-
     async def jobs_with_some(self, first: int, last: int) -> set[int]:
         query = select(output.c.job).where(output.c.job.between(first, last), output.c.number == 1)
         return {row.job for row in await self._database.read(query)}

@@ -1,7 +1,7 @@
 """Reads the end of a job's output, and none of what comes before it."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -19,6 +19,7 @@ TAIL_TOO_LONG = f"a tail is at most {MAX_TAIL_BYTES // MIB} MiB, so its start is
 FIRST_READ_BYTES = 8192
 READ_GROWTH = 8
 MAX_EXCERPT_BYTES = 64 * 1024  # that `last_lines` reads for each host
+MAX_ROLE_LINES, MAX_ROLE_BYTES = 10_000, MIB  # how far back it looks for one role's lines
 MAX_LINE_LENGTH = 500
 
 _OF_JOB = output.c.job == bindparam("job")
@@ -33,7 +34,7 @@ _ENDED = (
     .order_by(output.c.end.desc(), output.c.number.desc())
     .limit(1)
 )
-_TERMINAL_CODE = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_TERMINAL_CODE = re.compile(rb"\x1b\[[0-?]*[ -/]*[@-~]")
 
 
 class _Tail(NamedTuple):
@@ -50,23 +51,34 @@ class OutputTail:
         self._database = database
 
     async def last_lines(
-        self, job: int, run: int, count: int, hosts: Collection[str] | None = None
-    ) -> dict[str, list[str]]:
-        """The last lines that a run wrote, as text for people, by host. Silent hosts are left out.
+        self,
+        job: int,
+        run: int,
+        host: str,
+        count: int,
+        *,
+        role: str = "",
+        hide: Callable[[bytes], bytes] | None = None,
+    ) -> list[str]:
+        """The last lines that a run wrote on a host, as text for people.
 
         Both streams are included. Colours are removed, a line that was redrawn gives its last
         state, and a long line is cut. Other control characters stay, so escape the text.
+
+        With a `role` they are that role's, if it has any near the end. `hide` removes secrets.
         """
-        (last,), found = (await self._database.read(ROW_COUNT, job=job))[0], {}
-        if hosts is None:
-            hosts = sorted(part.host for part in await self._parts(job) if part.run == run)
-        for host in hosts:
-            tail = await self._tail(job, run, host, last, count, MAX_EXCERPT_BYTES)
-            data = b"".join(row.data[max(0, tail.start - row.start) :] for row in tail.rows)
-            if data:
-                text = data.removesuffix(b"\n").decode(errors="replace")
-                found[host] = [_as_shown(line) for line in text.split("\n")]
-        return found
+        (last,) = (await self._database.read(ROW_COUNT, job=job))[0]
+        limits = (MAX_ROLE_LINES, MAX_ROLE_BYTES) if role else (count, MAX_EXCERPT_BYTES)
+        tail = await self._tail(job, run, host, last, *limits)
+        data = b"".join(row.data[max(0, tail.start - row.start) :] for row in tail.rows)
+        data = _TERMINAL_CODE.sub(b"", data)  # This is first, since a secret may be coloured.
+        if hide:  # A tail that is too long may start in the middle of a secret.
+            data = hide(re.sub(rb"^[^\r\n]*", b"", data) if tail.is_too_long else data)
+        if not (text := data.decode(errors="replace").rstrip()):
+            return []
+        lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
+        of_role = [line for line in lines if role and line.startswith(f"[{role}] ")]
+        return [_shortened(line.expandtabs()) for line in (of_role or lines)[-count:]]
 
     async def page(
         self, job: int, count: int, *, times: bool, run: int | None, host: str | None
@@ -139,6 +151,5 @@ def _last_lines_in(rows: Sequence[Row[Any]], start: int, count: int) -> _Tail:
     return _Tail(rows, start, lines)
 
 
-def _as_shown(line: str) -> str:
-    line = _TERMINAL_CODE.sub("", line).rstrip("\r").rpartition("\r")[2].expandtabs()
+def _shortened(line: str) -> str:
     return line if len(line) <= MAX_LINE_LENGTH else f"{line[:MAX_LINE_LENGTH]}..."

@@ -13,6 +13,7 @@ from tenure.schemas.http.jobs import Failure, HostFailure
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import Ending, HostExit, JobState, Outcome
 from tenure.schemas.notation import Reference
+from tenure.schemas.roles import failed_role
 from tenure.schemas.units import Millis, seconds_or_none
 from tenure.services.api.auth.roles import Action, is_allowed
 from tenure.services.api.backend import Backend
@@ -48,8 +49,10 @@ async def failure_of(backend: Backend, selection: JobSelection, token: TokenView
             ended = {each.host: await tail.ended_at(job.id, run.run, each.host) for each in exits}
             exits = _in_order(run.exits, ended)
             if is_allowed(token, Action.READ_PRIVATE, job.request.user):
-                hosts = [each.host for each in exits[:HOSTS_WITH_LINES]]
-                lines = await tail.last_lines(job.id, run.run, LAST_LINES, hosts)
+                for each in exits[:HOSTS_WITH_LINES]:
+                    lines[each.host] = await tail.last_lines(
+                        job.id, run.run, each.host, LAST_LINES, role=failed_role(each.detail)
+                    )
     roles = {member.host: tuple(each.role for each in member.roles) for member in run.members}
     parts = (
         HostFailure(

@@ -1,7 +1,6 @@
 """Words one message for any number of notifications, with the last lines of the first failures."""
 
 import asyncio
-import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -16,6 +15,8 @@ from tenure.schemas.http.credentials import redacted
 from tenure.schemas.jobs import JobState
 from tenure.schemas.notation import format_indices
 from tenure.schemas.notifications import NotifyOn
+from tenure.schemas.roles import failed_role
+from tenure.schemas.units import Millis
 from tenure.schemas.wording import plural, printable
 from tenure.services.api.backend import Backend
 from tenure.services.api.notifications.collector import is_failure
@@ -26,7 +27,6 @@ MAX_LISTED = 50
 MAX_WITH_OUTPUT = 3
 LAST_LINES = 20
 LINE_LENGTH = 300
-TAIL_BYTES = 64 * 1024
 SHORTEST_BODY = 100
 LATE_SECONDS, POLL_SECONDS = 20.0, 0.5
 
@@ -38,7 +38,6 @@ _VERBS = {
     NotifyOn.HELD: "is held",
     NotifyOn.QUIET: "may hang",
 }
-_COLOURS = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 
 
 class Message(NamedTuple):
@@ -107,21 +106,26 @@ def _outcomes(array: JobSelection, failed: list[Job]) -> str:
 
 async def _last_lines(backend: Backend, job: Job) -> list[str]:
     """Of the host whose exit ended the job, without tokens and the values of the job's secrets."""
+    if not (runs := await backend.lookup.runs(job.id, range(max(job.runs, 1), job.runs + 1))):
+        return []
     exited = job.why.find(c.Exited)
-    host = exited.host if exited else None
+    host, role = (
+        (exited.host, failed_role(exited.detail)) if exited else (runs[0].members[0].host, "")
+    )
+    # A restored process has the values of an earlier run.
+    began = job.submitted if runs[0].restored else runs[0].start
+    secrets = await _secrets_since(backend, job, began)
     await _await_late_output(backend, job)
-    data = await backend.output.last_bytes(job.id, job.runs, host, TAIL_BYTES)
-    if len(data) == TAIL_BYTES:  # Its first line is cut, perhaps in the middle of a secret.
-        data = re.sub(rb"^[^\r\n]*", b"", data)
-    if not data.strip():
+    hide = partial(redacted, secrets=secrets or ())
+    lines = await backend.output_tail.last_lines(
+        job.id, job.runs, host, LAST_LINES, role=role, hide=hide
+    )
+    if not lines:
         return []
     logs = f"`tenure logs {f'{job.array}_{job.index}' if job.array else job.id}`"
-    if (secrets := await _secrets_of_last_run(backend, job, exited)) is None:
+    if secrets is None:
         return [f"Its last lines are left out, since a secret of it has changed. See {logs}."]
-    text = _COLOURS.sub("", redacted(data, secrets).decode(errors="replace"))
-    # A progress bar redraws its line after a carriage return, and only the last drawing counts.
-    lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.rstrip().split("\n")]
-    shown = (f"    {printable(line.expandtabs())[:LINE_LENGTH]}" for line in lines[-LAST_LINES:])
+    shown = (f"    {printable(line)[:LINE_LENGTH]}" for line in lines)
     return ["\n".join([f"The last lines of {logs}:", *shown])]
 
 
@@ -135,15 +139,10 @@ async def _await_late_output(backend: Backend, job: Job) -> None:
             await asyncio.sleep(POLL_SECONDS)
 
 
-async def _secrets_of_last_run(
-    backend: Backend, job: Job, exited: c.Exited | None
-) -> list[str] | None:
+async def _secrets_since(backend: Backend, job: Job, began: Millis) -> list[str] | None:
     """None if one was replaced or removed since, so that its value is no longer known."""
     if not (names := job.request.command and job.request.command.secrets):
         return []
-    runs = await backend.lookup.runs(job.id, range(job.runs, job.runs + 1))
-    # A restored process has the values of an earlier run.
-    began = job.submitted if not runs or (exited and exited.was_restored) else runs[0].start
     find = partial(find_secrets, backend, job.request.user, job.budget, names)
     found = await find(set_before=began)
     return list(found.values()) if found.keys() == set(names) and found == await find() else None

@@ -122,14 +122,18 @@ def test_it_is_promised_preempted_and_resumed_whole_and_a_second_job_finds_it(cl
     cluster.tenure("audit", "verify")
 
 
-def test_a_role_that_fails_ends_the_job_and_is_named(cluster):
+def test_a_role_that_fails_ends_the_job_and_is_named(cluster, tmp_path):
+    trainer = "trap 'seq 100' TERM; touch up; sleep 1000"
+    judge = "until [ -e up ]; do sleep 0.1; done; echo the cause; exit 7"
     roles = {
-        "trainer": {"leader": True, "gpus": 1, "command": ["sleep", "1000"]},
-        "judge": {"gpus": 1, "command": ["sh", "-c", "exit 7"]},
+        "trainer": {"leader": True, "gpus": 1, "command": ["sh", "-c", trainer]},
+        "judge": {"gpus": 1, "command": ["sh", "-c", judge]},
     }
-    ended = cluster.client.submit(roles=roles, budget="rl").wait()
+    job = cluster.client.submit(roles=roles, budget="rl", folder=tmp_path)
+    ended = job.wait()
     assert (ended.state, ended.exit_code) == ("failed", 7)
-    assert "judge" in ended.reason
+    assert "judge" in ended.reason and "[trainer] 100" in job.output()
+    assert job.failure().hosts[0].last_lines == ("[judge] the cause",)
 
 
 def test_the_others_are_stopped_when_a_leader_on_their_host_succeeds(cluster):

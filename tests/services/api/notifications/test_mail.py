@@ -167,6 +167,18 @@ async def test_last_lines_show_no_secret_even_one_that_was_replaced(keyed_lab, s
     assert box.about("hush") == []
 
 
+async def test_last_lines_are_the_failed_role_s_and_hide_a_coloured_secret(
+    keyed_lab, subscribe, box
+):
+    lab, owner = keyed_lab, await subscribe(keyed_lab)
+    await owner.post("secrets", {"name": "KEY", "value": "hush-1234"})
+    await owner.submit(secrets=["KEY"], gpus=0, roles={"main": {"leader": True}, "judge": {}})
+    await lab.admin.upload(1, b"[judge] bad hush-\x1b[36m1234\x1b[0m\n" + b"[main] bye\n" * 50)
+    exit = {"job": 1, "run": 1, "ending": "exited", "exit_code": 1, "detail": "in the role judge"}
+    await lab.admin.report("run_exited", **exit)
+    assert (await until(lambda: box.mails))[0].body.rstrip().endswith("[judge] bad [withheld]")
+
+
 def test_pauses_grow_after_ten_messages_in_an_hour():
     pauses = [sender.next_message_at([0] * count) // MINUTE for count in range(9, 16)]
     assert pauses == [0, 1, 2, 4, 8, 15, 15]
