@@ -18,6 +18,25 @@ class SnapshotReceipt(Frozen, frozen=True):
     missing: tuple[str, ...]
 
 
+class SnapshotView(Frozen, frozen=True):
+    """A stored snapshot: the number of its `files`, and their `size` in bytes.
+
+    `jobs` are the queued and running jobs and arrays that need it.
+    """
+
+    id: str
+    files: int
+    size: int
+    jobs: tuple[int, ...]
+
+
+class SnapshotsDeleted(Frozen, frozen=True):
+    """`size` is the bytes that were freed. A file stays for as long as another snapshot has it."""
+
+    ids: tuple[str, ...]
+    size: int
+
+
 class ResultsReceipt(Frozen, frozen=True):
     """A change to a job's results is stored once no piece is `missing`, and no file is too much."""
 

@@ -36,6 +36,7 @@ SECTIONS = {
         "why":        Subcommand("jobs.status", "say why a job waits, and how to start sooner"),
         "logs":       Subcommand("jobs.logs", "show a job's output"),
         "fetch":      Subcommand("jobs.fetch", "copy a job's results to this machine"),
+        "snapshot":   Subcommand("jobs.snapshot", "list and delete your stored snapshots"),
         "wait":       Subcommand("jobs.control", "wait for jobs to end; exit 0 if all succeeded"),
         "endpoint":   Subcommand("jobs.endpoint", "wait for a job's named port, and print it"),
         "cancel":     Subcommand("jobs.control", "cancel jobs"),

@@ -19,7 +19,7 @@ from tenure.schemas.http.budgets import (
     PlannedChange,
     SeedResult,
 )
-from tenure.schemas.http.files import Fetched
+from tenure.schemas.http.files import Fetched, SnapshotsDeleted, SnapshotView
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
 from tenure.schemas.http.jobs import (
@@ -184,6 +184,8 @@ __all__ = [
     "SeedResult",
     "Series",
     "SetUp",
+    "SnapshotView",
+    "SnapshotsDeleted",
     "Span",
     "Spread",
     "Starved",

@@ -37,6 +37,10 @@ COMMANDS = [
     ("cancel", "2"),
     ("submit", "--gpus 1 --endpoint web -- sh serve.sh"),
     ("endpoint", "4 --timeout 1m"),
+    ("submit", "--snapshot --folder code --hold -- true"),
+    ("snapshot list", ""),
+    ("cancel", "5"),
+    ("snapshot delete", "{snapshot list[id]}"),
     ("secret set", "KEY"),
     ("secret list", ""),
     ("key add", ""),
@@ -96,6 +100,7 @@ COMMANDS = [
 
 
 def json_outputs(cluster):
+    (cluster.folder / "code").mkdir()
     for name, text in FILES.items():
         (cluster.folder / name).write_text(text)
     earlier = {}

@@ -10,12 +10,12 @@ import math
 import time
 import zlib
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Sequence
 from typing import TypeVar
 
 import msgspec
 from msgspec.structs import replace
-from sqlalchemy import ColumnElement, and_, delete, func, select, tuple_, update
+from sqlalchemy import ColumnElement, Select, and_, delete, func, select, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from tenure.projections.sql.database import Database, upsert
@@ -106,6 +106,9 @@ class Files:
         )
         return _decode(found[0].listing, FolderSnapshot) if found else None
 
+    async def has_snapshot(self, user: str, digest: str) -> bool:
+        return bool(await self._database.read(_digests_of(user).where(_snapshot(user, digest))))
+
     async def renew_snapshot(self, user: str, digest: str, now: Millis) -> bool:
         """Note that a job needs it. Returns whether the store has it."""
         own = _snapshot(user, digest)
@@ -118,6 +121,42 @@ class Files:
                 needed = digests_in(_decode(listing, FolderSnapshot).entries)
                 await _renew_pieces(transaction, user, needed, now)
         return bool(listing)
+
+    async def snapshots_of(self, user: str) -> AsyncIterator[tuple[str, FolderSnapshot]]:
+        """Each with its digest, the longest unneeded first. Only one is in memory at a time."""
+        for row in await self._database.read(_digests_of(user)):
+            if snapshot := await self.snapshot(user, row.digest):
+                yield row.digest, snapshot
+
+    async def delete_snapshots(self, user: str, digests: set[str]) -> int:
+        """Deletes every piece that the person's other snapshots lack, and returns their bytes.
+
+        That includes those of an unfinished upload. If it goes on, it sends them again.
+        """
+        async with self._database.write(f"files {user}") as transaction:
+            for some in _in_batches(digests):
+                chosen = snapshots.c.user == user, snapshots.c.digest.in_(some)
+                await transaction.execute(delete(snapshots).where(*chosen))
+        own = pieces.c.user == user, pieces.c.job == OF_SNAPSHOTS
+        rows = await self._database.read(select(pieces.c.digest, pieces.c.size).where(*own))
+        sizes = {row.digest: row.size for row in rows}
+        unnamed, known, freed = set(sizes), set[str](), 0
+        while unnamed:
+            async with self._database.write(f"files {user}") as transaction:
+                # A snapshot that was stored meanwhile may name these pieces.
+                if not (new := set(await transaction.scalars(_digests_of(user))) - known):
+                    some = [unnamed.pop() for _ in range(min(len(unnamed), DELETED_AT_ONCE))]
+                    await transaction.execute(
+                        delete(pieces).where(_pieces(user, OF_SNAPSHOTS, some))
+                    )
+                    freed += sum(sizes[each] for each in some)
+            for digest in new:
+                if snapshot := await self.snapshot(user, digest):
+                    unnamed -= digests_in(snapshot.entries)
+                    known.add(digest)
+        if freed and self._database.file:
+            await asyncio.to_thread(shrink_file, self._database.file)
+        return freed
 
     async def results(self, job: int) -> KeptFiles:
         found = await self._database.read(select(results.c.listing).where(results.c.job == job))
@@ -192,7 +231,8 @@ class Files:
             largest = own.group_by(pieces.c.job).order_by(_SUM.desc()).limit(3)
             ids = first_few([row.job for row in await self._database.read(largest)])
             remedy = f"Make room with `tenure fetch ID --delete`: the largest results are of {ids}"
-            raise BadInput(f"{full}. {remedy if ids else 'Ask an administrator for more room'}.")
+            other = "Make room with `tenure snapshot delete`, or ask an administrator for more"
+            raise BadInput(f"{full}. {remedy if ids else other}.")
         self._used[user] += size
 
     async def _count(self) -> None:
@@ -258,6 +298,10 @@ def _in_batches(digests: set[str]) -> Iterator[list[str]]:
 
 def _pieces(user: str, job: int, digests: list[str]) -> ColumnElement[bool]:
     return and_(pieces.c.user == user, pieces.c.job == job, pieces.c.digest.in_(digests))
+
+
+def _digests_of(user: str) -> Select[tuple[str]]:
+    return select(snapshots.c.digest).where(snapshots.c.user == user).order_by(snapshots.c.needed)
 
 
 def _snapshot(user: str, digest: str) -> ColumnElement[bool]:

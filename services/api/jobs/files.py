@@ -1,9 +1,11 @@
-"""The routes by which people store snapshots, and fetch or delete their jobs' results.
+"""The routes by which people store and delete snapshots, and fetch or delete their jobs' results.
 
 Hosts send a run's results after it has ended (see `hosts/files.py`), and send the end of its output
 only after those. So a run's results are whole once its output is.
 """
 
+import fnmatch
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,6 +22,7 @@ from tenure.schemas.files import (
     MAX_BATCH_PIECES,
     MAX_FILES,
     PIECE_BYTES,
+    FileKind,
     FolderSnapshot,
     find_listing_fault,
     format_bytes,
@@ -31,11 +34,14 @@ from tenure.schemas.http.files import (
     ResultsPage,
     SnapshotLimits,
     SnapshotReceipt,
+    SnapshotsDeleted,
+    SnapshotView,
 )
-from tenure.schemas.http.protocol import Conflict
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.jobs import JobRequest
 from tenure.schemas.notation import Reference, parse_reference
 from tenure.schemas.units import MIB, Millis, format_duration, format_size
+from tenure.schemas.wording import first_few
 from tenure.services.api import checks
 from tenure.services.api.auth.roles import Action, require_allowed
 from tenure.services.api.backend import Backend
@@ -94,6 +100,42 @@ async def add_snapshot_pieces(
     """Store pieces of a snapshot's files, and return their number."""
     await store_pieces(request.backend, _owner(request, user), OF_SNAPSHOTS, data)
     return len(data)
+
+
+@get("/snapshots/stored", action=Action.SUBMIT)
+async def list_snapshots(
+    request: ApiRequest, file: FromQuery[str | None] = None, user: FromQuery[str | None] = None
+) -> list[SnapshotView]:
+    """List your snapshots, or those with a file whose name or path matches the pattern `file`."""
+    backend, owner = request.backend, _owner(request, user)
+    checks.check_text("file", file or "")
+    needing, found = _jobs_by_snapshot(backend), []
+    async for id, snapshot in backend.files.snapshots_of(owner):
+        if file is None or _has_file(snapshot, file):
+            sizes = [each.size for each in snapshot.entries if each.kind is not FileKind.FOLDER]
+            found.append(
+                SnapshotView(id, len(sizes), sum(sizes), tuple(sorted(needing[owner, id])))
+            )
+    return found
+
+
+@post("/snapshots/delete", action=Action.DELETE_OUTPUT, status_code=200)
+async def delete_snapshots(
+    request: ApiRequest, data: JSONBody[list[str]], user: FromQuery[str | None] = None
+) -> SnapshotsDeleted:
+    """Delete your snapshots with these ids, and each stored file that no other snapshot has."""
+    backend, owner, ids = request.backend, _owner(request, user), dict.fromkeys(data)
+    for id in ids:
+        if not (is_digest(id) and await backend.files.has_snapshot(owner, id)):
+            raise NotFound(f"{owner} has no snapshot {id[:64]!r}. See `tenure snapshot list`.")
+    await backend.follower.sync()
+    needing = _jobs_by_snapshot(backend)
+    if jobs := sorted({job for id in ids for job in needing[owner, id]}):
+        raise Conflict(
+            f"nothing was deleted, since jobs that have not ended need it: {first_few(jobs)}. "
+            "Cancel those first, or wait for them."
+        )
+    return SnapshotsDeleted(tuple(ids), await backend.files.delete_snapshots(owner, set(ids)))
 
 
 @get("/jobs/{id:str}/results", action=Action.READ_PRIVATE)
@@ -166,14 +208,28 @@ async def require_snapshot(backend: Backend, request: JobRequest) -> None:
         kept_for = format_duration(backend.cluster.config.jobs.keep_files)
         raise BadInput(
             f"{request.user} has no snapshot {id[:64]!r}. One is kept for {kept_for} after a job "
-            "last needed it (keep_files). Submit from the folder again, with --snapshot."
+            "last needed it (keep_files), unless it is deleted. Take a new one, with --snapshot."
         )
 
 
 async def expire_files(backend: Backend, now: Millis) -> None:
-    requests = (job.request for job in backend.cluster.live.values())
-    needed = {(r.user, r.command.snapshot_id) for r in requests if r.command and r.command.snapshot}
+    needed = _jobs_by_snapshot(backend).keys()
     await backend.files.expire(needed, now, backend.cluster.config.jobs.keep_files)
+
+
+def _jobs_by_snapshot(backend: Backend) -> defaultdict[tuple[str, str], set[int]]:
+    """The live jobs and arrays, by the owner and the id of their snapshot."""
+    found = defaultdict(set)
+    for job in backend.cluster.live.values():
+        if (command := job.request.command) and command.snapshot:
+            found[job.request.user, command.snapshot_id].add(job.array or job.id)
+    return found
+
+
+def _has_file(snapshot: FolderSnapshot, pattern: str) -> bool:
+    """The pattern may match the file or a folder above it, at any depth."""
+    paths = [f"/{each.name}/" for each in snapshot.entries]
+    return bool(fnmatch.filter(paths, f"*/{pattern.removeprefix('./').strip('/')}/*"))
 
 
 async def senders_after_waiting(

@@ -17,7 +17,7 @@ from tenure.services.client.commits import find_commit
 from tenure.services.client.names import id_of
 
 if TYPE_CHECKING:
-    from tenure.schemas.http.files import Fetched
+    from tenure.schemas.http.files import Fetched, SnapshotsDeleted, SnapshotView
 
 TRANSFER_RETRY_SECONDS = 30.0  # A long fetch outlasts a restart of the API.
 
@@ -27,6 +27,24 @@ class FileCalls(BaseClient):
     async def snapshot(self, folder: AnyPath = ".", *, user: str | None = None) -> str:
         """Store a snapshot of a folder as it is now, and return what `snapshot_id` takes."""
         return await self._store_snapshot(folder, (), user)
+
+    @call
+    async def snapshots(
+        self, file: str | None = None, *, user: str | None = None
+    ) -> "list[SnapshotView]":
+        """Your stored snapshots, or those with a file that matches a pattern such as `*.pem`."""
+        from tenure.schemas.http.files import SnapshotView
+
+        asked = request("GET", "snapshots/stored", slow=True, file=file, user=user)
+        return await self._ask(asked, list[SnapshotView])
+
+    @call
+    async def delete_snapshots(self, *ids: str, user: str | None = None) -> "SnapshotsDeleted":
+        """Delete snapshots that no live job needs, and each file that no other snapshot has."""
+        from tenure.schemas.http.files import SnapshotsDeleted
+
+        asked = request("POST", "snapshots/delete", ids, slow=True, user=user)
+        return await self._ask(asked, SnapshotsDeleted)
 
     @call
     async def fetch(self, job: JobId, folder: AnyPath, *, work: bool = False) -> "Fetched":

@@ -52,6 +52,8 @@ ROUTES = {
     "GET snapshots": (SUBMITTERS, None),
     "POST snapshots": (SUBMITTERS, {"entries": []}),
     "POST snapshots/pieces": (SUBMITTERS, ["aGk="]),
+    "GET snapshots/stored": (SUBMITTERS, None),
+    "POST snapshots/delete": (SUBMITTERS, []),
     "GET jobs/1/results": ({"admin", "owner", "auditor"}, None),
     "POST jobs/1/results/pieces": ({"admin", "owner", "auditor"}, []),
     "DELETE jobs/1/results": ({"admin", "owner"}, None),

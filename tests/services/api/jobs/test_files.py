@@ -78,6 +78,30 @@ async def test_files_expire_but_not_while_a_job_needs_them(either_lab):
     assert "keep_files" in await lab.admin.refusal(400, "POST", "jobs", again)
 
 
+async def test_a_deleted_snapshot_s_files_go_unless_another_has_them(either_lab):
+    lab = either_lab
+    leaked, _ = await store_snapshot(lab.admin, {b"a": b"code", b"conf/.env": b"key"})
+    clean, _ = await store_snapshot(lab.admin, {b"a": b"code", b"my.env": b"other"})
+    await lab.admin.post("snapshots/pieces", encoded([b"of an unfinished upload"]))
+    await lab.admin.submit(snapshot=True, snapshot_id=leaked, hold=True)
+    for pattern in (".env", "conf", "./conf/.e*"):
+        found = await lab.admin.get("snapshots/stored", file=pattern)
+        assert found == [{"id": leaked, "files": 2, "size": 7, "jobs": [1]}]
+    assert "need it: 1" in await lab.admin.refusal(409, "POST", "snapshots/delete", [clean, leaked])
+    await lab.admin.post("jobs/1/cancel")
+
+    other = await lab.caller("other", Role.RESEARCHER, "vision")
+    await store_snapshot(other, {b"a": b"theirs"})
+    await other.refusal(404, "POST", "snapshots/delete", [leaked])
+    await other.refusal(403, "POST", "snapshots/delete", [leaked], user="admin")
+    await other.refusal(403, "GET", "snapshots/stored", user="admin")
+
+    assert (await lab.admin.post("snapshots/delete", [leaked]))["size"] == 26
+    assert await stored_pieces(lab) == [b"code", b"other", b"theirs"]
+    assert [each["id"] for each in await lab.admin.get("snapshots/stored")] == [clean]
+    assert "--snapshot" in await lab.admin.refusal(400, "POST", "jobs/1/rerun", {})
+
+
 async def test_a_full_quota_names_the_results_that_could_be_deleted(lab):
     small = replace(CONFIG, jobs=replace(CONFIG.jobs, max_storage_per_person_mib=1))
     await lab.backend.writer.send(ConfigChanged(small, "admin"))
