@@ -156,7 +156,7 @@ def test_only_the_leader_is_warned_and_the_job_goes_on_in_another_run(cluster, t
         "main": {"leader": True, "command": ["sh", "-c", main]},
         "server": {"command": ["sh", "-c", f"trap 'exit 3' TERM; {serve}; {wait}"]},
     }
-    terms = {"time_limit": "6s", "warn_before": "3s", "budget": "rl", "folder": tmp_path}
+    terms = {"time_limit": "1h", "warn_before": "3598s", "budget": "rl", "folder": tmp_path}
     ended = cluster.client.submit(roles=roles, **terms).wait()
     assert (ended.state, [run.outcome for run in ended.runs]) == (
         "succeeded",
@@ -183,7 +183,7 @@ def test_an_endpoint_is_its_owners_alone(cluster):
     env = {"TENURE_TOKEN": token, "TENURE_URL": cluster.url}
     env["TENURE_CA_FILE"] = str(cluster.folder / "self.pem")
     assert "endpoints" in cluster.refusal("endpoint", job.id, env=env)
-    job.release()
+    cluster.client.release(job.id)
     cluster.await_state(job.id, "running")
     placed = "decisions", "--json", "--job", job.id, "--type", "place"
     assert '"web"' in cluster.tenure(*placed).stdout
