@@ -1,13 +1,14 @@
 """Suspending with real CRIU, through `tenure up` and the commands. It needs root."""
 
 import sys
+from urllib.request import urlopen
 
 import pytest
 
 from tests.support.criu import path_with_criu, slow_criu
 from tests.support.files import files_in, write_files
 from tests.support.live import LiveCluster, pretend_config
-from tests.support.waiting import wait_until
+from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
 # It counts in memory alone. At the end, a client that it made at its start asks who it is.
 COUNTER = """
@@ -92,6 +93,17 @@ def test_a_snapshot_s_job_goes_on_with_its_open_files_on_another_host(cluster, t
     job.fetch(tmp_path / "out")
     job.fetch(tmp_path / "out", work=True)
     assert files_in(tmp_path / "out") == dict.fromkeys(("counted", "scratch"), job.output())
+
+
+def test_a_restored_server_is_found_at_its_endpoint(cluster):
+    serve = ["sh", "-c", f"exec {sys.executable} -m http.server -b 127.0.0.1 $TENURE_PORT_WEB"]
+    terms = {"gpus": 8, "min_runtime": 1, "folder": cluster.folder, "endpoints": "web"}
+    job = cluster.client.submit(serve, **terms)
+    first = cluster.client.endpoint(job.id, timeout=PATIENCE_SECONDS)
+    cluster.tenure("drain", first.host)
+    host_of(cluster, job.id, 2)
+    second = cluster.client.endpoint(job.id, timeout=PATIENCE_SECONDS)
+    assert job.status().runs[-1].restored and urlopen(f"http://{second}").status == 200
 
 
 def test_the_agent_is_killed_in_mid_dump(cluster, tmp_path):
