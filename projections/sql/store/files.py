@@ -300,7 +300,7 @@ def _pieces(user: str, job: int, digests: list[str]) -> ColumnElement[bool]:
     return and_(pieces.c.user == user, pieces.c.job == job, pieces.c.digest.in_(digests))
 
 
-def _digests_of(user: str) -> Select[tuple[str]]:
+def _digests_of(user: str) -> Select[str]:
     return select(snapshots.c.digest).where(snapshots.c.user == user).order_by(snapshots.c.needed)
 
 
