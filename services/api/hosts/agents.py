@@ -154,6 +154,7 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         if environment is None:
             await withdraw_run(backend, job)
     secrets = await secret_variables(backend, job)
+    person = backend.cluster.config_state.people.get(job.request.user)
     return Launch(
         user=backend.cluster.config_state.account_of(job.request.user),
         command=command,
@@ -167,6 +168,7 @@ async def launch_details(backend: Backend, host: str, id: int) -> Launch:
         access=secrets | {RUN_TOKEN: credential},
         min_free_disk_mib=backend.cluster.config.health.min_free_disk_mib,
         quiet_after=backend.cluster.config.policy.quiet_after,
+        min_uid=backend.cluster.config.sign_in.min_uid if person and person.from_groups else 0,
         keeps_files=command.snapshot or backend.cluster.config.jobs.max_results_mib > 0,
         checks_commit=bool(command.commit) and not command.snapshot and has_waited,
     )
