@@ -197,7 +197,7 @@ tokens = Table(
     *_required(BigInteger, "created"),
     *_optional(BigInteger, "revoked", "expires"),
     *_optional(AnyText, "made_by", "made_note", "revoked_by", "revoked_note", "sign_in"),
-    *_optional(BigInteger, "last_used", "renews_for"),
+    *_optional(BigInteger, "last_used", "renews_for", "joined_with", "rotation_asked"),
     UniqueConstraint("digest", name="tokens_by_digest"),
 )
 
