@@ -1,7 +1,7 @@
 """Reads the end of a job's output, and none of what comes before it."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import groupby
 from operator import attrgetter
 from typing import Any, NamedTuple

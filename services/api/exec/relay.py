@@ -55,7 +55,7 @@ async def enter_job(
 ) -> Ticket:
     """Get a ticket for a WebSocket into your own running job, by default on its first host.
 
-    If `host` is a role, a list or a selector, the first of the run's hosts that it matches is taken.
+    If `host` is a role, a list or a selector, the run's first host that matches it is taken.
     """
     job = await request.backend.lookup.job_or_task(id)
     require_owner(request.user, job.request.user)
