@@ -23,7 +23,7 @@ def rendezvous_for(
         return cluster.hosts[host].spec.address or host
 
     kept = job.ports_in_image if job.image else ()  # A restored process listens where it did.
-    ports, roles, endpoints = _free_ports(cluster, now, kept), [], []
+    ports, roles, endpoints = free_ports(cluster, now, kept), [], []
     first_port = next(ports)
     for role in request.roles:
         hosts, port = hosts_of_role(members, role.name), first_port if role.leader else next(ports)
@@ -35,7 +35,7 @@ def rendezvous_for(
     return Rendezvous(address(members[0].host), first_port, tuple(roles), tuple(endpoints))
 
 
-def _free_ports(cluster: Cluster, now: Millis, kept: Sequence[int]) -> Iterator[int]:
+def free_ports(cluster: Cluster, now: Millis, kept: Sequence[int] = ()) -> Iterator[int]:
     """Each is the least used of a few. The time chooses which, since the core has no randomness."""
     ports = range(cluster.config.jobs.first_port, cluster.config.jobs.last_port + 1)
     start = now + cluster.decisions_at_time if now == cluster.time else now
