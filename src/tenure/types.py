@@ -20,7 +20,7 @@ from tenure.schemas.http.budgets import (
     PlannedChange,
     SeedResult,
 )
-from tenure.schemas.http.files import Fetched
+from tenure.schemas.http.files import Fetched, SnapshotsDeleted, SnapshotView
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
 from tenure.schemas.http.jobs import (
@@ -189,6 +189,8 @@ __all__ = [
     "SetUp",
     "SignInSettings",
     "SignInStart",
+    "SnapshotView",
+    "SnapshotsDeleted",
     "Span",
     "Spread",
     "Starved",

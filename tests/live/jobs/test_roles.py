@@ -122,14 +122,18 @@ def test_it_is_promised_preempted_and_resumed_whole_and_a_second_job_finds_it(cl
     cluster.tenure("audit", "verify")
 
 
-def test_a_role_that_fails_ends_the_job_and_is_named(cluster):
+def test_a_role_that_fails_ends_the_job_and_is_named(cluster, tmp_path):
+    trainer = "trap 'seq 100' TERM; touch up; sleep 1000"
+    judge = "until [ -e up ]; do sleep 0.1; done; echo the cause; exit 7"
     roles = {
-        "trainer": {"leader": True, "gpus": 1, "command": ["sleep", "1000"]},
-        "judge": {"gpus": 1, "command": ["sh", "-c", "exit 7"]},
+        "trainer": {"leader": True, "gpus": 1, "command": ["sh", "-c", trainer]},
+        "judge": {"gpus": 1, "command": ["sh", "-c", judge]},
     }
-    ended = cluster.client.submit(roles=roles, budget="rl").wait()
+    job = cluster.client.submit(roles=roles, budget="rl", folder=tmp_path)
+    ended = job.wait()
     assert (ended.state, ended.exit_code) == ("failed", 7)
-    assert "judge" in ended.reason
+    assert "judge" in ended.reason and "[trainer] 100" in job.output()
+    assert job.failure().hosts[0].last_lines == ("[judge] the cause",)
 
 
 def test_the_others_are_stopped_when_a_leader_on_their_host_succeeds(cluster):
@@ -142,12 +146,49 @@ def test_the_others_are_stopped_when_a_leader_on_their_host_succeeds(cluster):
     assert job.wait().state == "succeeded" and "[server] stopped\n" in job.output()
 
 
+@pytest.mark.parametrize("code", [0, 75])
+def test_only_the_leader_is_warned_and_the_job_goes_on_in_another_run(cluster, tmp_path, code):
+    wait = "while :; do sleep 0.1; done"
+    save = f"echo > ask; until [ -e answer ]; do sleep 0.1; done; exit {code}"
+    main = f"[ -e answer ] && exit; trap '{save}' TERM; {wait}"
+    serve = "until [ -e ask ]; do sleep 0.1; done; touch answer"
+    roles = {
+        "main": {"leader": True, "command": ["sh", "-c", main]},
+        "server": {"command": ["sh", "-c", f"trap 'exit 3' TERM; {serve}; {wait}"]},
+    }
+    terms = {"time_limit": "1h", "warn_before": "3598s", "budget": "rl", "folder": tmp_path}
+    ended = cluster.client.submit(roles=roles, **terms).wait()
+    assert (ended.state, [run.outcome for run in ended.runs]) == (
+        "succeeded",
+        ["warned", "finished"],
+    )
+
+
+def test_a_role_s_75_counts_though_another_has_died_of_the_signal_first(cluster, tmp_path):
+    save = "while kill -0 $(cat pid); do sleep 0.1; done; exit 75"
+    main = f"trap '{save}' TERM; until [ -s pid ]; do sleep 0.1; done; echo ready; sleep 1000"
+    roles = {
+        "main": {"leader": True, "command": ["sh", "-c", main]},
+        "server": {"command": ["sh", "-c", "echo $$ > pid; exec sleep 1000"]},
+    }
+    job = cluster.client.submit(roles=roles, budget="rl", folder=tmp_path)
+    wait_until(lambda: "ready" in job.output(), "both roles")
+    job.cancel()
+    assert job.wait().runs[0].exits[0].exit_code == 75
+
+
 def test_an_endpoint_is_its_owners_alone(cluster):
     job = cluster.client.submit(["sleep", "1000"], endpoints="web", budget="rl", hold=True)
     token = cluster.tenure("token", "create", "stranger", "--budget", "rl").stdout.strip()
     env = {"TENURE_TOKEN": token, "TENURE_URL": cluster.url}
     env["TENURE_CA_FILE"] = str(cluster.folder / "self.pem")
     assert "endpoints" in cluster.refusal("endpoint", job.id, env=env)
+    cluster.client.release(job.id)
+    cluster.await_state(job.id, "running")
+    placed = "decisions", "--json", "--job", job.id, "--type", "place"
+    assert '"web"' in cluster.tenure(*placed).stdout
+    assert '"web"' not in cluster.tenure(*placed, env=env).stdout
+    job.cancel()
 
 
 def test_what_a_job_waits_for_can_be_changed(cluster):
