@@ -1,6 +1,7 @@
 """Parses flags as Slurm's commands do, from tables that also mark some ignored or refused."""
 
 import os
+import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -23,18 +24,21 @@ class SlurmFlag(NamedTuple):
     name: str
     letter: str
     value: str  # "=" if it needs one, "?" if it may have one
+    quiet: str = ""  # the reason, if it changes nothing here
     ignored: str = ""  # the reason, if it is ignored with a warning
     refused: str = ""  # the reason, if it is refused
     unless: tuple[str, ...] = ()  # These values ask for what Tenure does anyway, and pass.
 
 
-def flags(specs: str, *, ignored: str = "", refused: str = "", unless: str = "") -> list[SlurmFlag]:
+def flags(
+    specs: str, *, quiet: str = "", ignored: str = "", refused: str = "", unless: str = ""
+) -> list[SlurmFlag]:
     """Declare flags. `t/time=` is -t or --time with a value, `K/kill?` may have one, `hold` not."""
     found = []
     for spec in specs.split():
         letter, _, name = spec.rstrip("=?").rpartition("/")
         value = spec[-1] if spec[-1] in "=?" else ""
-        found.append(SlurmFlag(name, letter, value, ignored, refused, tuple(unless.split())))
+        found.append(SlurmFlag(name, letter, value, quiet, ignored, refused, tuple(unless.split())))
     return found
 
 
@@ -54,7 +58,7 @@ class FlagParser:
         self._same = dict(pair.split("=") for pair in same.split())
         every = [*flags("help usage V/version"), *(flag for table in tables for flag in table)]
         self._by_name = {flag.name: flag for flag in every}
-        self._by_letter = {flag.letter: flag for flag in every if flag.letter}
+        self._by_letter = {"h": self._by_name["help"]} | {f.letter: f for f in every if f.letter}
 
     def read(self, words: Sequence[str]) -> tuple[Flags, list[str]]:
         """Parse and check flags that may stand anywhere. Also gives the other words."""
@@ -82,6 +86,14 @@ class FlagParser:
         if "help" in given or "usage" in given:
             raise HelpRequested(self._help())
         return given, others
+
+    def parse_components(self, words: Sequence[str]) -> tuple[list[Flags], list[str]]:
+        """The flags of each component of a heterogeneous job, which `:` parts, and the command."""
+        given, others = self.parse(words)
+        if others[:1] != [":"]:
+            return [given], others
+        later, command = self.parse_components(others[1:])
+        return [given, *later], command
 
     def check(self, given: Flags) -> None:
         """Raise an error for a refused flag, and warn of an ignored one."""
@@ -124,6 +136,7 @@ class FlagParser:
         groups: dict[str, list[str]] = {}
         for flag in self._by_name.values():
             heading = flag.ignored and f"Ignored: {flag.ignored}"
+            heading = heading or (flag.quiet and f"Taken quietly: {flag.quiet}")
             heading = heading or (flag.refused and f"Refused: {flag.refused}") or "As in Slurm"
             letter = flag.letter and f"-{flag.letter}/"
             groups.setdefault(heading, []).append(f"{letter}--{flag.name}")
@@ -144,7 +157,9 @@ def env_flags(prefix: str, names: str) -> Flags:
 
 
 def split_flag(given: Flags, name: str) -> list[str]:
-    return [each.strip() for each in given.get(name, "").split(",") if each.strip()]
+    """The items of a list. A comma within quotes or square brackets does not end one."""
+    items = re.findall(r"""(?:"[^"]*"|'[^']*'|\[[^\]]*\]|[^,])+""", given.get(name, ""))
+    return [each.strip() for each in items if each.strip()]
 
 
 def _next_word(flag: SlurmFlag, rest: Iterator[str]) -> str:

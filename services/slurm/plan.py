@@ -8,9 +8,10 @@ import os
 import signal
 import sys
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
@@ -27,7 +28,11 @@ PIECE_BYTES, MAX_PIECES = 100_000, 10
 
 
 class TaskLayout(Frozen, frozen=True):
-    """`tasks` has each node's number of tasks. Every node has the same `cpus` and `gpus`."""
+    """The nodes of a job, or of one component of a heterogeneous job.
+
+    `tasks` has each node's number of tasks. `cpus` and `gpus` are those of the first node, and of
+    the others too unless `node_cpus` and `node_gpus` list them all.
+    """
 
     tasks: tuple[int, ...]
     cpus: int
@@ -35,6 +40,22 @@ class TaskLayout(Frozen, frozen=True):
     cpus_per_task: int = 1
     gpus_per_task: int = 0
     tasks_per_gpu: int = 0
+    node_cpus: tuple[int, ...] = ()
+    node_gpus: tuple[int, ...] = ()
+    overcommit: bool = False
+
+    @property
+    def cpus_by_node(self) -> tuple[int, ...]:
+        return self.node_cpus or (self.cpus,) * len(self.tasks)
+
+    @property
+    def gpus_by_node(self) -> tuple[int, ...]:
+        return self.node_gpus or (self.gpus,) * len(self.tasks)
+
+    def with_nodes(self, cpus: Sequence[int], gpus: Sequence[int]) -> "TaskLayout":
+        """The same tasks, on nodes that have these CPUs and GPUs."""
+        all_cpus, all_gpus = (tuple(each) if len(set(each)) > 1 else () for each in (cpus, gpus))
+        return replace(self, cpus=cpus[0], gpus=gpus[0], node_cpus=all_cpus, node_gpus=all_gpus)
 
 
 class SignalOption(Frozen, frozen=True):
@@ -55,6 +76,11 @@ class SlurmNotes(Frozen, frozen=True, omit_defaults=True):
     output: str = ""
     errors: str = ""
     wckey: str = ""
+    later_layouts: tuple[TaskLayout, ...] = ()  # of a heterogeneous job's other components
+
+    @property
+    def layouts(self) -> tuple[TaskLayout, ...]:
+        return self.layout, *self.later_layouts
 
     def text(self) -> str:
         return msgspec.json.encode(Format.SLURM_NOTES.stamped(self)).decode()

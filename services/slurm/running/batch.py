@@ -18,6 +18,7 @@ from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.client.own_job import own_reference
+from tenure.services.slurm.components import held_components
 from tenure.services.slurm.job_ids import client_for
 from tenure.services.slurm.notation import format_time, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
@@ -50,11 +51,13 @@ _DUE_TO = {
 class BatchJob:
     def __init__(self, plan: BatchPlan) -> None:
         self._plan = plan
-        self._variables = plan.variables | variables.of_job() | _current_variables()
+        job = _fetch_own_job()
+        components = held_components(plan.notes, os.environ["TENURE_HOSTS"].split(","))
+        self._variables = plan.variables | variables.of_job() | _current_variables(job)
         self._events: queue.SimpleQueue[Event | Outcome | int] = queue.SimpleQueue()
         for number in (STOP, signal.SIGTERM, SUBMITTER_DONE):
             signal.signal(number, lambda number, _: self._events.put(number))
-        allocator = StepAllocator(plan.notes.layout, os.environ["TENURE_HOSTS"].split(","))
+        allocator = StepAllocator(components[0].layout, list(components[0].hosts))
         self._server = StepServer(allocator, self._variables, self._events.put)
         self._shell: process_tree.Process | None = None
         self._signalled: list[process_tree.Process] = []
@@ -196,9 +199,9 @@ def _fetch_own_job() -> JobView | None:
     return None
 
 
-def _current_variables() -> dict[str, str]:
+def _current_variables(job: JobView | None) -> dict[str, str]:
     """These variables are fetched at the start, since they may change while the job waits."""
-    if (job := _fetch_own_job()) is None or job.started is None:
+    if job is None or job.started is None:
         return {}
     end = {"SLURM_JOB_END_TIME": str(int(job.started + job.time_limit))} if job.time_limit else {}
     return {"SLURM_JOB_PARTITION": job.pool, "SLURM_JOB_START_TIME": str(int(job.started))} | end
