@@ -11,7 +11,7 @@ from tenure.services.slurm.plan import SlurmNotes, TaskLayout
 
 
 class Component(NamedTuple):
-    """`layout` has the CPUs and GPUs that it holds on each of `hosts`, and not what it asked for."""
+    """`layout` has the CPUs and GPUs that it holds on `hosts`, and not what it asked for."""
 
     layout: TaskLayout
     hosts: tuple[str, ...]
