@@ -16,6 +16,7 @@ from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.agent.runs import variables
 from tenure.services.agent.runs.grant import Grant
 from tenure.services.agent.runs.roles import with_roles
+from tenure.services.agent.runs.slurm_steps import for_steps
 from tenure.services.agent.supervisor.accounts import agent_path
 from tenure.services.agent.supervisor.containers import (
     RUNTIME_UMASK,
@@ -81,6 +82,8 @@ def request_for(
     )
     if run.roles:
         request = with_roles(request, run, launch, host, grant)
+    if command.slurm:
+        request = for_steps(request, run.gpus, _container(request, jobs.Container(""), grant))
     if command.container is not None:
         return _in_container(request, command.container, grant)
     if command.shell is not None:
@@ -165,10 +168,10 @@ def _find_py_spy(search_path: str) -> str:
     return shutil.which("py-spy", path=search_path) or ""
 
 
-def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:
+def _container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> ContainerSpec:
     search_path, env = agent_path(), request.variables
     runtime, program = _find_runtime(wanted, search_path)
-    container = ContainerSpec(
+    return ContainerSpec(
         runtime=runtime,
         program=program,
         search_path=search_path,
@@ -183,9 +186,12 @@ def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> 
         memory_mib=grant.memory_mib,
         umask=RUNTIME_UMASK if request.umask is None else request.umask,
     )
-    after = list(request.after)
+
+
+def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:
+    container, after = _container(request, wanted, grant), list(request.after)
     if argv := removal_command(container, len(request.ranks)):
-        title, path = "the removal of its container", {"PATH": search_path}
+        title, path = "the removal of its container", {"PATH": container.search_path}
         after.insert(0, Script(title, argv, path, CONTAINER_REMOVAL_SECONDS, request.account))
     return request._replace(container=container, after=after)
 

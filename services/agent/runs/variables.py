@@ -11,6 +11,7 @@ from tenure.schemas.roles import in_variables
 from tenure.schemas.system.run_variables import RUN_FILE_VARIABLE
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.agent.runs.grant import GRANT_VARIABLES
+from tenure.services.agent.runs.slurm_steps import MPI_PREFIXES
 from tenure.services.agent.supervisor.accelerate import needs_peers, with_flags
 from tenure.services.agent.supervisor.containers import MARK_VARIABLE
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
@@ -21,7 +22,7 @@ Variables = dict[str, str]
 NEVER_INHERITED = (MARK_VARIABLE, RUN_FILE_VARIABLE, "TENURE_WORKSPACE")
 NEVER_INHERITED_PREFIXES = ("TENURE_ROLE", "TENURE_ENDPOINT_", "TENURE_PORT_")
 # When one job submits another, these describe the first one's rank and peers.
-RANK_PREFIXES = ("PET_", "TORCHELASTIC_", "TORCH_ELASTIC_", "ROLE_")
+RANK_PREFIXES = ("PET_", "TORCHELASTIC_", "TORCH_ELASTIC_", "ROLE_", *MPI_PREFIXES)
 RANK_NAMES = {
     *("MASTER_ADDR", "MASTER_PORT", "JAX_COORDINATOR_ADDRESS", "NODE_RANK", "RANK", "WORLD_SIZE"),
     *("LOCAL_RANK", "LOCAL_WORLD_SIZE", "GROUP_RANK", "GROUP_WORLD_SIZE"),

@@ -112,7 +112,7 @@ def run_invocation(container: ContainerSpec, rank: int, folder: str, job: Invoca
         flags = [*own_flags(container), *_shared_flags(container, name, folder, mounts)]
         flags += (f"--env={variable}" for variable in passed)
     outside = identity_variables(os.getuid()) | {"PATH": container.search_path}
-    argv = _command_inside(container, job.argv)
+    argv = command_inside(container, job.argv)
     return Invocation([container.program, *flags, image, *argv], passed | outside)
 
 
@@ -136,11 +136,11 @@ def exec_invocation(
         )
         variables = (f"--env={name}" for name in passed)
         flags = ["exec", *streams, f"--workdir={folder}", *variables, container.name_of(0)]
-        flags += _command_inside(container, command.argv)
+        flags += command_inside(container, command.argv)
     return Invocation([*wrapped.argv[:verb], *flags], wrapped.environment)
 
 
-def _command_inside(container: ContainerSpec, argv: list[str]) -> list[str]:
+def command_inside(container: ContainerSpec, argv: list[str]) -> list[str]:
     """Docker has no flag for the umask before 29.8, so the image's shell sets it."""
     if container.runtime != "docker" or container.umask == RUNTIME_UMASK:
         return argv

@@ -95,7 +95,8 @@ class Ranks:
     def in_containers(self) -> list[int]:
         """A daemon's containers are not our descendants, so they are found by the run's tag."""
         request = self._request
-        return process_tree.with_variable(TAG_VARIABLE, request.tag) if request.container else []
+        has_any = request.container or request.may_use_docker
+        return process_tree.with_variable(TAG_VARIABLE, request.tag) if has_any else []
 
     def processes(self) -> list[int]:
         """The ranks' commands and all below them. That leaves out what `tenure exec` started."""

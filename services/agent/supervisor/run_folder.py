@@ -123,6 +123,7 @@ class RunRequest(NamedTuple):
     warn_before_seconds: float = 0
     role_ranks: Sequence[RoleRank] = ()  # one for each of `ranks`, if the job has roles
     other_ports: Sequence[int] = ()  # as `port`
+    may_use_docker: bool = False  # whether a Slurm job's steps would run their images under it
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":
