@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
+from tenure.services.slurm.running.container_options import ContainerOptions
 
 # Tenure stops these jobs with a signal that scripts never send, so that the job's main process
 # alone decides what the script and its tasks get.
@@ -101,6 +102,8 @@ class BatchPlan(Frozen, frozen=True):
     script: bytes = b""
     arguments: tuple[str, ...] = ()
     notice: SignalOption | None = None
+    container: ContainerOptions | None = None  # for the script or, with none, for the steps
+    is_nextflow_task: bool = False
 
     def as_variables(self) -> dict[str, str]:
         """A script may hold secrets, so it is stored with the environment, not in the journal."""

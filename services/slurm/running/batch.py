@@ -11,11 +11,14 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tenure.schemas.errors import TenureError
 from tenure.schemas.formats import NewerFormat
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.containers import Invocation
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.components import held_components
@@ -24,6 +27,8 @@ from tenure.services.slurm.notation import format_time, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.allocator import StepAllocator
+from tenure.services.slurm.running.container import Container
+from tenure.services.slurm.running.nextflow import NextflowTask
 from tenure.services.slurm.running.stdio import appends, expand_path, open_output
 from tenure.services.slurm.running.step_server import (
     SUBMITTER_DONE,
@@ -57,9 +62,12 @@ class BatchJob:
         self._events: queue.SimpleQueue[Event | Outcome | int] = queue.SimpleQueue()
         for number in (STOP, signal.SIGTERM, SUBMITTER_DONE):
             signal.signal(number, lambda number, _: self._events.put(number))
-        allocator = StepAllocator(components[0].layout, list(components[0].hosts))
-        self._server = StepServer(allocator, self._variables, self._events.put)
-        self._shell: process_tree.Process | None = None
+        for_steps = None if plan.script else plan.container
+        allocator = StepAllocator(components)
+        self._server = StepServer(allocator, self._variables, self._events.put, for_steps)
+        self._child: process_tree.Process | None = None
+        self._container: Container | None = None
+        self._nextflow: NextflowTask | None = None
         self._signalled: list[process_tree.Process] = []
         self._errors = sys.stderr.fileno()
         self._code: int | None = None
@@ -68,8 +76,12 @@ class BatchJob:
         self._deadline = float("inf")
 
     def run_script(self, spool: Path) -> int:
+        if self._plan.is_nextflow_task:
+            self._nextflow = NextflowTask(self._plan.script)
+            if os.environ["TENURE_RUN"] != "1" and (code := self._nextflow.resume()) is not None:
+                return code
         script = self._start(spool / "slurm_script")
-        self._shell = process_tree.inspect(script.pid)
+        self._child = process_tree.inspect(script.pid)
 
         def watch() -> None:
             self._events.put(StepEnded(SCRIPT, shell_exit_code(script.wait())))
@@ -100,14 +112,26 @@ class BatchJob:
         # We start the interpreter ourselves, because the spool's disk may be mounted `noexec`.
         interpreter = os.fsdecode(plan.script[2:].partition(b"\n")[0]).strip().split(maxsplit=1)
         inherited = {name: v for name, v in os.environ.items() if not name.startswith(PREFIX)}
+        env = inherited | own | {"ENVIRONMENT": "BATCH"}
+        command = Invocation([*interpreter, str(path), *plan.arguments], env)
+        if plan.container:
+            options = replace(plan.container, mounts=(*plan.container.mounts, f"{path}:{path}:ro"))
+            self._container = Container(options, env, self._errors)
+            command = self._container.invocation(0, command)
         return subprocess.Popen(
-            [*interpreter, path, *plan.arguments],
-            env=inherited | own | {"ENVIRONMENT": "BATCH"},
+            command.argv,
+            env=command.environment,
             stdin=os.open(names[0], os.O_RDONLY),
             stdout=output,
             stderr=self._errors,
             start_new_session=True,
         )
+
+    def _shell(self) -> process_tree.Process | None:
+        """The script's own process, while it lives."""
+        if not (self._child and self._child.exists()):
+            return None
+        return (self._container and self._container.find(0)) or self._child
 
     def _handle_event(self) -> None:
         is_watching = self._is_stopping or not self._plan.script
@@ -131,13 +155,16 @@ class BatchJob:
     def _on_stop_signal(self, job: JobView | None) -> None:
         """One signal both warns of the time limit and stops the run. The outcome says which."""
         notice, outcome = self._plan.notice, job.outcome if job else None
-        if notice and outcome is None:
+        if self._nextflow:  # It gets no warning, so an outcome that is unknown is a host's failure.
+            if outcome not in (Outcome.CANCELLED, Outcome.TIMED_OUT):
+                self._nextflow.hold_back_exit_code()
+        elif notice and outcome is None:
             return self._forward(SendSignal(notice.number, notice.to_shell, not notice.to_shell))
         self._is_stopping = True
         self._print_cancellation(outcome)
         if outcome not in (Outcome.PREEMPTED, None):
             self._end_within(KILL_WAIT_SECONDS)
-            notice = None
+            notice = notice if self._nextflow else None  # Pipelines know a timeout by its code.
         if notice:
             self._is_term_owed = True
             threading.Thread(target=self._watch_for_cancel, daemon=True).start()
@@ -148,8 +175,8 @@ class BatchJob:
     def _stop_all(self, number_for_steps: int) -> None:
         self._server.close()
         self._server.signal_steps(number_for_steps)
-        if self._shell and self._shell.exists():
-            (signalled,) = process_tree.send_stop_signal([self._shell], signal.SIGTERM)
+        if shell := self._shell():
+            (signalled,) = process_tree.send_stop_signal([shell], signal.SIGTERM)
             self._signalled += signalled
 
     def _watch_for_cancel(self) -> None:
@@ -161,15 +188,19 @@ class BatchJob:
     def _forward(self, message: SendSignal) -> None:
         if message.to_steps:
             self._server.signal_steps(message.number)
-        if message.to_shell and self._shell and self._shell.exists():
-            process_tree.send_signal([self._shell.pid], message.number)
+        if message.to_shell and (shell := self._shell()):
+            process_tree.send_signal([shell.pid], message.number)
 
     def _print_cancellation(self, outcome: Outcome | None) -> None:
         job, host = own_slurm_id(), os.environ["TENURE_HOST"]
         cause = _DUE_TO.get(outcome, "") if outcome else ""
-        line = f"*** JOB {job} ON {host} CANCELLED AT {format_time(time.time())}{cause} ***"
+        self.print_error(
+            f"*** JOB {job} ON {host} CANCELLED AT {format_time(time.time())}{cause} ***"
+        )
+
+    def print_error(self, line: str) -> None:
         with suppress(OSError):
-            os.write(self._errors, f"slurmstepd: error: {line}\n".encode())
+            os.write(self._errors, os.fsencode(f"slurmstepd: error: {line}\n"))
 
     def _is_still_stopping(self) -> bool:
         """A shell dies of the signal at once, while what it ran may be saving a checkpoint."""
@@ -189,6 +220,8 @@ class BatchJob:
         deadline = time.monotonic() + LAST_STEPS_SECONDS
         while self._server.is_busy and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
+        if self._container:
+            self._container.close()
         return 128 + signal.SIGKILL if self._code is None else self._code
 
 
@@ -223,6 +256,9 @@ def main() -> int:
             return batch.run_script(Path(spool))
     except OSError as error:
         print(f"The script cannot start: {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 1
+    except TenureError as error:
+        batch.print_error(f"the script cannot start: {error}")
         return 1
 
 

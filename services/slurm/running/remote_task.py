@@ -103,6 +103,7 @@ class TaskMonitor:
 
     def __init__(self, on_term: Callable[[], None] | None = None) -> None:
         self._events: queue.SimpleQueue[tuple[str, int]] = queue.SimpleQueue()
+        self.was_signalled = False
         signal.signal(signal.SIGTTIN, lambda *_: None)
         for number in (*FORWARDED_SIGNALS, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # nohup ignores SIGHUP.
@@ -111,9 +112,16 @@ class TaskMonitor:
             signal.signal(signal.SIGTERM, lambda *_: on_term())
 
     def signal(self, number: int) -> None:
+        self.was_signalled |= number not in (KILL, signal.SIGKILL, signal.SIGWINCH)
         self._events.put(("signal", KILL if number == signal.SIGKILL else number))
 
-    def run(self, tasks: Sequence[Task], source: int | None, one_fails_all: bool = False) -> int:
+    def run(
+        self,
+        tasks: Sequence[Task],
+        source: int | None,
+        one_fails_all: bool = False,
+        on_exit: Callable[[], None] = lambda: None,
+    ) -> int:
         """Copy `source` and signals to the tasks until they end. Gives their highest exit code."""
         if source is not None:
             fan_out(source, [task.feed for task in tasks])
@@ -124,6 +132,7 @@ class TaskMonitor:
             kind, number = self._events.get()
             if kind == "exit":
                 codes.append(number)
+                on_exit()
                 if number and one_fails_all:
                     self.signal(KILL)
                 continue

@@ -18,6 +18,7 @@ from contextlib import suppress
 from signal import SIGHUP
 
 import msgspec
+from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.frozen import Frozen
@@ -26,6 +27,8 @@ from tenure.schemas.system.retry import backoff
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
+from tenure.services.slurm.running.container_options import ContainerOptions
+from tenure.services.slurm.running.variables import VISIBLE
 
 SUBMITTER_DONE = SIGHUP  # The srun that submitted a job sends this once it has all the output.
 CONNECT_SECONDS = 60  # A step may start before the main process listens.
@@ -35,12 +38,16 @@ RETRY_SECONDS = 0.02
 class PlaceStep(Frozen, frozen=True, tag="Ask"):
     resources: ResourceRequest = msgspec.field(name="wish")
     sharing: SharingOptions = msgspec.field(name="manner")
+    container: ContainerOptions | None = None
+    later: tuple["PlaceStep", ...] = ()  # the other parts of a heterogeneous step
 
 
 class StepPlaced(Frozen, frozen=True, tag="Placed"):
     number: int
     variables: dict[str, str]  # the job's SLURM_ variables
     allocations: list[HostAllocation] = msgspec.field(name="portions")
+    containers: tuple[ContainerOptions | None, ...] = ()  # for each part
+    visible: dict[str, str] = {}  # noqa: RUF012 (the job's GPUs on this host, which srun may not see)
 
 
 class StepRefused(Frozen, frozen=True, tag="Refused"):
@@ -83,9 +90,16 @@ class StepServer:
     """Serves from its own threads, and passes each `Event` to `notify`."""
 
     def __init__(
-        self, allocator: StepAllocator, variables: dict[str, str], notify: Callable[[Event], None]
+        self,
+        allocator: StepAllocator,
+        variables: dict[str, str],
+        notify: Callable[[Event], None],
+        container: ContainerOptions | None = None,
     ) -> None:
+        """`container` is for the steps that name none."""
         self._allocator, self._variables, self._notify = allocator, variables, notify
+        self._container = container
+        self._images: dict[str, str] = {}  # by --container-name
         self._changed = threading.Condition()
         self._steps: dict[int, StepConnection] = {}
         self.steps_begun = 0
@@ -131,16 +145,32 @@ class StepServer:
                     step.send(StepRefused(str(refusal)))
 
     def _place(self, request: PlaceStep, step: StepConnection) -> StepPlaced:
+        parts = request, *request.later
+        visible = {name: os.environ[name] for name in VISIBLE if name in os.environ}
         with self._changed:
+            containers = tuple(self._with_image(part.container) for part in parts)
             while not self._is_closed:
-                if allocations := self._allocator.allocate(request.resources, request.sharing):
-                    placed = StepPlaced(self.steps_begun, self._variables, allocations)
+                if found := self._allocator.allocate([(p.resources, p.sharing) for p in parts]):
+                    number = self.steps_begun
+                    placed = StepPlaced(number, self._variables, found, containers, visible)
                     self.steps_begun += 1
                     self._steps[placed.number] = step
                     step.send(placed)
                     return placed
                 self._changed.wait()
         raise BadInput("the job is stopping, so no step starts.")
+
+    def _with_image(self, container: ContainerOptions | None) -> ContainerOptions | None:
+        if container is None or not container.name:
+            return container or self._container
+        if container.image:
+            self._images.setdefault(container.name, container.image)
+        if container.name not in self._images:
+            raise BadInput(
+                f"no step of this job has made a container named {container.name}. "
+                "Add --container-image."
+            )
+        return replace(container, image=self._images[container.name])
 
     def _serve_placed(
         self, placed: StepPlaced, step: StepConnection, messages: Iterator[Message]

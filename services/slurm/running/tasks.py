@@ -10,22 +10,36 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from collections.abc import Sequence
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING
 
 import msgspec
 
+from tenure.schemas.errors import TenureError
 from tenure.schemas.frozen import Frozen
+from tenure.services.agent.runs.slurm_steps import MPI_PREFIXES
 from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.containers import Invocation
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.plan import PREFIX, STOP
 from tenure.services.slurm.running import stdio, variables
+from tenure.services.slurm.running.container_options import ContainerOptions
+from tenure.services.slurm.running.link import LinkAddress, TaskEnded
+from tenure.services.slurm.running.mpi.service import MpiService
+from tenure.services.slurm.running.mpi.world import World
+from tenure.services.slurm.running.uplink import Uplink
+
+if TYPE_CHECKING:
+    from tenure.services.slurm.running.container import Container
 
 SPEC_VARIABLE = f"{PREFIX}ORDERS"
 KILL = signal.SIGHUP
 FROM_A_TERMINAL = (signal.SIGINT, signal.SIGQUIT, signal.SIGWINCH)
 POLL_SECONDS = 0.2
 MAX_PIPE_BYTES = 1024 * 1024
+_NOT_INHERITED = (PREFIX, "SLURM_STEP_GPUS", *MPI_PREFIXES)
 
 
 class TaskSpec(Frozen, frozen=True):
@@ -43,12 +57,21 @@ class TaskSpec(Frozen, frozen=True):
     has_terminal: bool
     one_fails_all: bool
     umask: int = -1  # that of srun; -1 leaves the job's
+    folder: str = "."
+    hosts: Sequence[str] = ()  # of the whole step
+    ranks: Sequence[Sequence[int]] = ()  # of each of those
+    cpus: int = 0  # the step's on this host, as are `gpus`
+    gpus: tuple[int, ...] | None = None
+    link: LinkAddress | None = None
+    mpi: str = "none"
+    container: ContainerOptions | None = None
 
 
 class TaskRunner:
     def __init__(self, spec: TaskSpec) -> None:
         self._spec = spec
-        self._ranks = range(spec.first_rank, spec.first_rank + len(spec.gpus_of_tasks))
+        in_a_row = range(spec.first_rank, spec.first_rank + len(spec.gpus_of_tasks))
+        self._ranks = spec.ranks[spec.node] if spec.ranks else in_a_row
         self._events: queue.SimpleQueue[int | tuple[int, int]] = queue.SimpleQueue()
         self._pids: dict[int, int] = {}
         self._codes: dict[int, int] = {}
@@ -56,14 +79,58 @@ class TaskRunner:
         self._copiers: list[threading.Thread] = []
         self._files: dict[str, int] = {}
         self._all_ended = threading.Event()
+        self._uplink: Uplink | None = None
+        self._mpi: MpiService | None = None
+        self._container: Container | None = None
 
     def run(self) -> int:
         signal.signal(STOP, lambda *_: None)  # The main process decides what the tasks get.
-        for number in (*FORWARDED_SIGNALS, KILL):
-            signal.signal(number, lambda number, _: self._events.put(number))
         if self._spec.umask >= 0:
             os.umask(self._spec.umask)
         parent = os.getppid()
+        with ExitStack() as stack:
+            try:
+                self._prepare(stack)
+            except (TenureError, OSError) as error:
+                _print_error(f"srun: error: {os.environ['TENURE_HOST']}: {error}")
+                self._report_end(self._ranks[0], 1)
+                return 1
+            return self._run_tasks(parent)
+
+    def _prepare(self, stack: ExitStack) -> None:
+        spec = self._spec
+        if not spec.container:
+            self._queue_signals()
+        if spec.link:
+            self._uplink = stack.enter_context(closing(Uplink(spec.link, spec.node, self._fail)))
+        os.chdir(spec.folder)
+        if self._uplink and spec.mpi != "none":
+            name = f"tenure-{os.environ['SLURM_JOB_ID']}-{os.environ.get('SLURM_STEP_ID', 0)}"
+            world = World(name, spec.hosts, spec.ranks, spec.node, self._uplink)
+            is_root = bool(spec.container and spec.container.is_root)
+            self._mpi = stack.enter_context(closing(MpiService(world, spec.mpi, is_root)))
+        if spec.container:  # Fetching an image may take minutes, and a signal must end that.
+            from tenure.services.slurm.running.container import Container
+
+            for number in (signal.SIGINT, signal.SIGTERM, KILL):
+                signal.signal(number, self._give_up)
+            container = Container(spec.container, self._variables(self._ranks[0]))
+            self._container = stack.enter_context(closing(container))
+            self._queue_signals()
+
+    def _queue_signals(self) -> None:
+        for number in (*FORWARDED_SIGNALS, KILL):
+            signal.signal(number, lambda number, _: self._events.put(number))
+
+    def _give_up(self, number: int, _: object) -> None:
+        process_tree.send_signal(process_tree.descendants([os.getpid()]), signal.SIGKILL)
+        sys.exit(128 + number)
+
+    def _fail(self, reason: str) -> None:
+        _print_error(f"srun: error: {os.environ['TENURE_HOST']}: {reason}")
+        self._events.put(KILL)
+
+    def _run_tasks(self, parent: int) -> int:
         self._start_all()
         while self._is_anything_left():
             with suppress(queue.Empty):
@@ -87,12 +154,15 @@ class TaskRunner:
 
     def _start(self, rank: int, stdin: int) -> None:
         spec, env = self._spec, self._variables(rank)
+        command = Invocation(spec.command, env)
+        if self._container:
+            command = self._container.invocation(rank, command, spec.has_terminal and os.isatty(0))
         ends: list[int] = []
         try:
             ends += (self._output(stream, rank, env) for stream in (1, 2))
             task = subprocess.Popen(
-                spec.command,
-                env=env,
+                command.argv,
+                env=command.environment,
                 stdin=stdin,
                 stdout=ends[0],
                 stderr=ends[1],
@@ -111,9 +181,11 @@ class TaskRunner:
     def _variables(self, rank: int) -> dict[str, str]:
         spec, names = self._spec, set(self._spec.names)
         kept = (name for name in os.environ if name in names or variables.is_host_specific(name))
-        gpus = spec.gpus_of_tasks[rank - spec.first_rank]
-        inherited = {name: os.environ[name] for name in kept if not name.startswith(PREFIX)}
-        return inherited | variables.of_task(spec.node, self._ranks, rank, gpus)
+        gpus = spec.gpus_of_tasks[self._ranks.index(rank)]
+        own = {name: os.environ[name] for name in kept if not name.startswith(_NOT_INHERITED)}
+        own |= variables.of_step_on_host(spec.cpus, spec.gpus)
+        own |= variables.of_task(spec.node, self._ranks, rank, gpus)
+        return own | (self._mpi.variables(rank) if self._mpi else {})
 
     def _output(self, stream: int, rank: int, env: dict[str, str]) -> int:
         """The file descriptor to which the task is to write this stream."""
@@ -158,6 +230,8 @@ class TaskRunner:
     def _signal(self, rank: int, number: int) -> None:
         """If the task is a shell that died of an earlier signal, its children get this one."""
         task = None if rank in self._codes else process_tree.inspect(self._pids[rank])
+        if task and self._container:
+            task = self._container.find(rank) or task
         (signalled,) = process_tree.send_stop_signal([task] if task else [], number)
         pids = {each.pid for each in signalled}
         left = [e for e in self._signalled.get(rank, ()) if e.pid not in pids and e.exists()]
@@ -177,10 +251,17 @@ class TaskRunner:
             _print_error(f"srun: error: {os.environ['TENURE_HOST']}: task {rank}: {how}")
             if self._spec.one_fails_all:
                 self._kill()
+        self._report_end(rank, shell_exit_code(code))
+
+    def _report_end(self, rank: int, code: int) -> None:
+        if self._uplink:
+            self._uplink.send(TaskEnded(rank, code))
 
     def _kill(self) -> None:
         any_running = self._pids.keys() - self._codes.keys()
         below = process_tree.descendants([os.getpid()]) if any_running else []
+        if self._container:
+            below = self._container.processes(self._pids)
         groups = [] if self._spec.has_terminal else [-pid for pid in self._pids.values()]
         process_tree.send_signal([*below, *groups], signal.SIGKILL)
         self._signalled.clear()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from tenure.services.agent.runs.slurm_steps import GPUS_VARIABLE
 from tenure.services.slurm.notation import compress_hosts, format_counts, own_slurm_id
 
 Variables = dict[str, str]
@@ -15,7 +16,6 @@ _RENAMED = {
     "SLURM_ARRAY_JOB_ID": "TENURE_ARRAY_ID",
     "SLURM_ARRAY_TASK_ID": "TENURE_ARRAY_INDEX",
     "SLURM_LAUNCH_NODE_IPADDR": "TENURE_RENDEZVOUS_ADDRESS",
-    "SLURM_JOB_GPUS": "CUDA_VISIBLE_DEVICES",
 }
 
 
@@ -26,32 +26,46 @@ def of_job() -> Variables:
     variables = {name: env[source] for name, source in _RENAMED.items() if env.get(source)}
     variables |= _slurm_variables(JOB_ID=job, JOBID=job, JOB_NODELIST=nodes, NODELIST=nodes)
     variables |= _slurm_variables(JOB_UID=os.getuid(), JOB_GID=os.getgid())
+    if gpus := _host_indices():
+        variables |= _slurm_variables(JOB_GPUS=",".join(gpus))
+    if len(env["TENURE_HOSTS"].split(",")) > 1 and "HYDRA_ENV" not in env:
+        # MPICH's mpirun would give every rank this host's GPUs. Its daemons are started by srun,
+        # and so already have all its other variables.
+        variables["HYDRA_ENV"] = "none"
     return variables | (_slurm_variables(RESTART_COUNT=restarts) if restarts else {})
 
 
-def of_step(number: int, hosts: Sequence[str], tasks: Sequence[int]) -> Variables:
-    return _slurm_variables(
+def of_step(
+    number: int, hosts: Sequence[str], tasks: Sequence[int], preserves_counts: bool
+) -> Variables:
+    own = _slurm_variables(
         STEP_ID=number,
         STEPID=number,
         STEP_NODELIST=compress_hosts(hosts),
         STEP_NUM_NODES=len(hosts),
-        NNODES=len(hosts),
         STEP_NUM_TASKS=sum(tasks),
-        NTASKS=sum(tasks),
-        NPROCS=sum(tasks),
         STEP_TASKS_PER_NODE=format_counts(tasks),
-        TASKS_PER_NODE=format_counts(tasks),
     )
+    counts = _slurm_variables(
+        NNODES=len(hosts), NTASKS=sum(tasks), NPROCS=sum(tasks), TASKS_PER_NODE=format_counts(tasks)
+    )
+    return own if preserves_counts else own | counts
+
+
+def of_step_on_host(cpus: int, gpus: Sequence[int] | None) -> Variables:
+    """`gpus` are indices into the job's GPUs on this host, and None is all of them."""
+    listed = ",".join(_chosen(_host_indices(), gpus))
+    values = {"CPUS_ON_NODE": cpus, "STEP_GPUS": listed}
+    return _slurm_variables(**{name: value for name, value in values.items() if value})
 
 
 def of_task(node: int, ranks: Sequence[int], rank: int, gpus: Sequence[int] | None) -> Variables:
     """`gpus` are indices into the job's GPUs on this host, and None is all of them."""
-    variables = _slurm_variables(NODEID=node, PROCID=rank, LOCALID=rank - ranks[0])
+    variables = _slurm_variables(NODEID=node, PROCID=rank, LOCALID=ranks.index(rank))
     variables |= _slurm_variables(GTIDS=",".join(map(str, ranks)))
     variables["SLURMD_NODENAME"] = os.environ["TENURE_HOST"]
     for name in filter(os.environ.get, VISIBLE):
-        ids = os.environ[name].split(",")
-        ids = ids if gpus is None else [ids[gpu] for gpu in gpus if gpu < len(ids)]
+        ids = _chosen(os.environ[name].split(","), gpus)
         variables |= {name: ",".join(ids)} | _slurm_variables(GPUS_ON_NODE=len(ids))
     return variables
 
@@ -62,6 +76,16 @@ def is_host_specific(name: str) -> bool:
     return name.endswith("_VISIBLE_DEVICES") or (
         name.startswith(("TENURE_", "CUDA_MPS_")) and not is_the_users
     )
+
+
+def _host_indices() -> list[str]:
+    """The host's own numbers for the job's GPUs. An agent of 0.1.0 does not give them."""
+    listed = os.environ.get(GPUS_VARIABLE, os.environ.get("CUDA_VISIBLE_DEVICES"))
+    return listed.split(",") if listed else []
+
+
+def _chosen(ids: list[str], gpus: Sequence[int] | None) -> list[str]:
+    return ids if gpus is None else [ids[gpu] for gpu in gpus if gpu < len(ids)]
 
 
 def _slurm_variables(**values: object) -> Variables:

@@ -10,6 +10,8 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from msgspec.structs import replace
+
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.job_options import Submission
 from tenure.schemas.limits import MAX_TEXT_LENGTH
@@ -30,6 +32,8 @@ from tenure.services.slurm.plan import (
     module_command,
 )
 from tenure.services.slurm.resources import ResourceRequest, requested_resources
+from tenure.services.slurm.running.container_options import container_options
+from tenure.services.slurm.running.nextflow import is_nextflow_task
 from tenure.services.slurm.submitting import environment
 from tenure.services.slurm.submitting.layout import Partitions, lay_out
 
@@ -64,6 +68,11 @@ def prepare_submission(
     )
     variables = environment.at_submission(given, wanted, layout)
     plan = BatchPlan(notes, variables, script, tuple(command[1:]), notice)
+    plan = replace(
+        plan, container=container_options(given), is_nextflow_task=is_nextflow_task(script)
+    )
+    if plan.is_nextflow_task:  # It is requeued, and its signal is no sign that it saves its work.
+        given, notice = {k: v for k, v in given.items() if k != "no-requeue"}, None
     timing = time_keywords(given, partitions.caps_for(layout))
     with warnings.catch_warnings(record=True, action="always") as unsent:
         submission = client.prepare(
