@@ -45,6 +45,7 @@ class Needs(Frozen, frozen=True, cache_hash=True):
     host_packing: Packing | None = None
     gpu_packing: Packing | None = None
     exclusive: bool = False
+    roles_apart: bool = False
 
     @property
     def shares_gpus(self) -> bool:

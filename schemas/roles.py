@@ -32,6 +32,7 @@ class JobRole(Frozen, frozen=True, cache_hash=True):
             labels=(*job.labels, *own.labels),
             gpu_models=own.gpu_models or (job.gpu_models if self.gpus else ()),
             host_packing=own.host_packing or job.host_packing,
+            roles_apart=job.roles_apart,
         )
 
 
@@ -87,7 +88,7 @@ def role_faults(roles: Sequence[JobRole], gpus: int, needs: Needs) -> Iterator[s
         yield "two roles have names that differ only in case, or in '-' and '_'. Rename one."
     if (leaders := sum(role.leader for role in roles)) != 1:
         yield f"it has {leaders} leaders. Give `leader = true` to the one role that it ends with."
-    for_all = Needs(labels=needs.labels, gpu_models=needs.gpu_models)
+    for_all = Needs(labels=needs.labels, gpu_models=needs.gpu_models, roles_apart=needs.roles_apart)
     if gpus != sum(role.gpus for role in roles) or replace(needs, host_packing=None) != for_all:
         yield (
             "in a job with roles, each role gives its own GPUs, CPUs, memory, devices, hosts and "

@@ -104,6 +104,7 @@ class NeedsView(_view_fields(_IN_NEEDS_VIEW)):  # type: ignore[misc]
         host_packing: Packing | None
         gpu_packing: Packing | None
         exclusive: bool
+        roles_apart: bool
 
 
 class OptionsView(_view_fields(_IN_OPTIONS_VIEW)):  # type: ignore[misc]

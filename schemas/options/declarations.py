@@ -106,6 +106,8 @@ class PlacementOptions(TypedDict, total=False):
     gpu_packing: Annotated[str | None, Option(
         Choice(Packing), "needs.gpu_packing",
         "for a part of a GPU, prefer the fullest GPUs, or the emptiest")]
+    roles_apart: Annotated[bool, Option(
+        Switch(), "needs.roles_apart", "no two of its roles share a host", for_shells=False)]
 
 
 class SchedulingOptions(TypedDict, total=False):

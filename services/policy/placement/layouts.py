@@ -208,6 +208,8 @@ def _why_roles_never_fit(pool: Pool, shape: Shape) -> str:
     for role in roles_in(shape):
         if why := why_never_fits(pool.for_gpus(role.gpus), role_shape(shape, role)):
             return f"for its role {role.name}, {why}"
+    if shape[1].roles_apart:
+        return "each of its roles fits, but not all at once on hosts of their own. Ask for less."
     gpus = sum(kind.spec.gpus * kind.most for kind in _host_kinds(pool))
     return (
         f"each of its roles fits, but not all at once on hosts that have {plural(gpus, 'GPU')} "

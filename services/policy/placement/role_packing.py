@@ -64,7 +64,8 @@ def _take(hosts: Sequence[HostSpec], used: dict[int, Use], demand: Demand) -> li
 def _use_of(spec: HostSpec, demand: Demand, size: int) -> Use:
     with_gpus, needs, supply = demand.with_gpus, demand.needs, spec.supply(demand.with_gpus)
     use: Use = {n.name: Fraction(n.count, len(devices_for(spec, n))) for n in needs.devices}
-    if needs.exclusive or supply.is_less_than(needs.millicpus, needs.memory_mib):
+    takes_host = needs.exclusive or supply.is_less_than(needs.millicpus, needs.memory_mib)
+    if takes_host or needs.roles_apart:
         return use | {("slots", True): Fraction(1), ("slots", False): Fraction(1)}
     slots = Fraction(demand.each, size)
     return use | {

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tenure.projections.state.allocations import ALL, Mask
 from tenure.projections.state.jobs import Job
-from tenure.projections.state.slots import Slots
+from tenure.projections.state.slots import Slots, mask_of
 from tenure.schemas.jobs import Member
 from tenure.schemas.roles import RolePart
 from tenure.schemas.wording import natural_key
@@ -32,7 +32,8 @@ def _in_turn(scope: SearchScope, search: Search, hosts: Mapping[str, Mask]) -> P
     for role in in_placing_order(snapshot.pool, job.shape):
         part, own = job.as_role(role), snapshot.of(snapshot.pool.for_gpus(role.gpus))
         alone = replace(scope, snapshot=own, job=part, needs=part.request.needs, avoided=avoided)
-        alone = replace(alone, hosts=hosts.get(role.name, ALL), role_of=job, earlier=held)
+        used = mask_of(slots.number for slots in held) if job.request.needs.roles_apart else 0
+        alone = replace(alone, hosts=hosts.get(role.name, ALL) & ~used, role_of=job, earlier=held)
         if not (found := search(alone)):
             return None
         placements.append(found)

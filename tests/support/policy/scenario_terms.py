@@ -49,6 +49,7 @@ NEEDS = {
     "host_packing": ("host_packing", Packing),
     "gpu_packing": ("gpu_packing", Packing),
     "exclusive": ("exclusive", lambda text: text == "yes"),
+    "roles_apart": ("roles_apart", lambda text: text == "yes"),
 }
 
 
