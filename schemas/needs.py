@@ -9,7 +9,7 @@ from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_LABELS, MAX_TEXT_LENGTH
 from tenure.schemas.units import WHOLE, MiB, Parts
 
 _KEY = r"[A-Za-z0-9][A-Za-z0-9._/-]*"
-_SELECTOR = re.compile(rf"({_KEY})(?:(!?=)([^=]+))?")
+_SELECTOR = re.compile(rf"({_KEY})(!?=)([^=]+)|!?{_KEY}(?:\|{_KEY})*")
 
 
 class Packing(StrEnum):
@@ -29,8 +29,9 @@ class Needs(Frozen, frozen=True, cache_hash=True):
     """Amounts are for each GPU or host. A 0 takes the default, in proportion to the job's GPUs.
 
     `gpu_part` is in thousandths. `hosts` spreads the GPUs evenly over exactly that many. A selector
-    in `labels` is `key`, `key=a|b` or `key!=a|b`. All hosts of a gang have the same value of the
-    label `within`. An `exclusive` job has all of each host: admission rounds its size up to that.
+    in `labels` is `key`, `key|other`, `!key`, `key=a|b` or `key!=a|b`. All hosts of a gang have the
+    same value of the label `within`. An `exclusive` job has all of each host: admission rounds its
+    size up to that.
     """
 
     gpu_part: Parts = WHOLE
@@ -72,17 +73,17 @@ def label_value(labels: tuple[str, ...], key: str) -> str | None:
 def selects(selector: str, labels: tuple[str, ...]) -> bool:
     """Whether a host or a device with these labels matches the selector."""
     key, relation, values = selector_parts(selector)
-    value = label_value(labels, key)
     if not relation:
-        return value is not None
-    return (value in values.split("|")) == (relation == "=")
+        has_one = any(label_value(labels, each) is not None for each in key.lstrip("!").split("|"))
+        return has_one != key.startswith("!")
+    return (label_value(labels, key) in values.split("|")) == (relation == "=")
 
 
 def selector_parts(selector: str) -> tuple[str, str, str]:
-    """The key, then `=`, `!=` or nothing, and then the values."""
+    """The key, then `=` or `!=`, and then the values. One with no values is all key."""
     found = _SELECTOR.fullmatch(selector)
     assert found
-    return found[1], found[2] or "", found[3] or ""
+    return found[1] or selector, found[2] or "", found[3] or ""
 
 
 def label_faults(labels: tuple[str, ...]) -> Iterator[str]:
