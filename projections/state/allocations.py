@@ -12,6 +12,7 @@ from tenure.schemas.needs import Needs
 from tenure.schemas.units import WHOLE
 
 Mask = int  # bit i stands for slot i
+ALL: Mask = -1
 
 Resource = tuple[str, int]  # a kind, and which one of that kind
 CPUS: Resource = ("CPU", 0)
@@ -33,7 +34,7 @@ class Allocation(Frozen, frozen=True):
 
     @property
     def needs(self) -> Needs:
-        """What its job asked of this host. Several roles count as one that has all their amounts."""
+        """What its job asked of this host. Several roles count as one, with their sum."""
         request, member = self.job.request, self.member
         if not member.roles:
             return request.needs
