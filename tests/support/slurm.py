@@ -4,6 +4,7 @@ A transcript is lines of `$ COMMAND`, continued by `> `, each followed by what i
 it fails, by `[CODE]`. One shell runs them all. Job ids, times, the user and the folder are masked.
 """
 
+import ctypes
 import getpass
 import re
 import subprocess
@@ -11,6 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.live import LiveCluster
+from tests.support.network import Network
 from tests.support.waiting import PATIENCE_SECONDS, wait_until
 
 TRANSCRIPTS = sorted((Path(__file__).parents[1] / "services/slurm/transcripts").glob("*.txt"))
@@ -80,6 +82,31 @@ def slurm_lab(folder, config=CONFIG):
         lab.env["PATH"] = f"{folder / 'bin'}:{lab.env['PATH']}"
         lab.client.submit(["true"], array=range(FIRST_ID - 1), hold=True).cancel()
         yield lab
+
+
+@contextmanager
+def isolated_slurm_lab(folder):
+    """For programs that listen on every address, or look for other hosts. It needs root.
+
+    This thread, and all that it starts meanwhile, is on a network that reaches nothing else.
+    """
+    network = Network()
+    with Path("/proc/thread-self/ns/net").open() as before:
+        with Path(f"/proc/{network.head.pid}/ns/net").open() as inside:
+            _enter_network(inside)
+        try:
+            # Some programs take no loopback device for a network.
+            network.head.ip("link add name eth0 type veth peer name eth1", "address add 10.0.0.1/24 dev eth0")
+            network.head.ip("link set dev eth0 up", "link set dev eth1 up")
+            with slurm_lab(folder) as lab:
+                yield lab
+        finally:
+            _enter_network(before)
+            network.close()
+
+
+def _enter_network(namespace):
+    assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0, "this check needs root"
 
 
 def run_shell(script, folder, env, wrapper=()):

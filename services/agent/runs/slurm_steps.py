@@ -9,7 +9,7 @@ GPUS_VARIABLE = "TENURE_GPU_INDICES"  # The host's own numbers, whatever the run
 CONTAINER_VARIABLE = "TENURE_STEP_CONTAINER"  # a `ContainerSpec` with no image
 # These variables tie a process to one step on one host, so no other step or job inherits them.
 MPI_PREFIXES = (
-    *("PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_FD", "MPIR_CVAR_PMI_VERSION"),
+    *("PMI_PORT", "PMI_ID", "PMI_RANK", "PMI_SIZE", "PMI_FD"),
     *("PMIX_NAMESPACE", "PMIX_RANK", "PMIX_SERVER_", "PMIX_HOSTNAME"),
     *("OMPI_MCA_btl_vader_backing_directory", "OMPI_MCA_btl_sm_backing_directory"),
 )

@@ -57,8 +57,8 @@ class MpiService:
             # Unlike PMI_FD, a port is not lost in a container or a wrapper that closes files.
             "PMI_PORT": f"{LOOPBACK}:{pmi}",
             "PMI_ID": self._ids[rank],
-            # MPICH 5 will not choose if it is offered both.
-            "MPIR_CVAR_PMI_VERSION": "x" if self._kind == "pmix" else "1",
+            # MPICH 5 will not choose if it is offered both, and may have been built without PMIx.
+            "MPIR_CVAR_PMI_VERSION": os.environ.get("MPIR_CVAR_PMI_VERSION", "1"),
             "PMIX_NAMESPACE": self._namespace,
             "PMIX_RANK": str(rank),
             "PMIX_HOSTNAME": world.names[world.node],
