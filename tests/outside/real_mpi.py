@@ -156,3 +156,7 @@ def test_a_task_that_never_joins_ends_the_step(run):
     _, code, errors = run(FOUR_RANKS, "srun sh -c '[ $SLURM_PROCID = 3 ] || ./sum'")
     assert code == 1
     assert "task 3 ended without MPI_Init" in errors
+
+
+def test_without_a_server_the_copies_of_rank_0_do_not_pass_in_silence(run):
+    assert run(FOUR_RANKS, "srun --mpi=none ./sum")[2]

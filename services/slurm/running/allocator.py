@@ -28,7 +28,7 @@ class SharingOptions(Frozen, frozen=True):
     has_no_gpus: bool = False  # It asked for none. A step that does not ask sees them all.
     gpu_binding: str = ""
     is_launcher: bool = False  # Its tasks are mpirun's daemons, which start the real ones.
-    group: int = 0  # the component of a heterogeneous job
+    group: int | None = None  # --het-group. Without it, a step's parts take the groups in order.
 
 
 class HostAllocation(Frozen, frozen=True):
@@ -54,7 +54,6 @@ class _Node(NamedTuple):
     tasks: int
     cpus: int
     gpus: tuple[int, ...]
-    is_shared: bool  # with another component
     held: list[HostAllocation]
 
 
@@ -62,14 +61,11 @@ class StepAllocator:
     def __init__(self, components: Sequence[Component]) -> None:
         self._layouts = [each.layout for each in components]
         self._nodes: list[dict[str, _Node]] = [{} for _ in components]
-        uses = Counter(host for each in components for host in each.hosts)
-        given: Counter[str] = Counter()
-        for nodes, (layout, hosts) in zip(self._nodes, components, strict=True):
+        for nodes, component in zip(self._nodes, components, strict=True):
+            layout, hosts = component.layout, component.hosts
             sizes = zip(hosts, layout.tasks, layout.cpus_by_node, layout.gpus_by_node, strict=True)
             for host, tasks, cpus, gpus in sizes:
-                own = tuple(range(given[host], given[host] + gpus))
-                nodes[host] = _Node(host, tasks, cpus, own, uses[host] > 1, [])
-                given[host] += gpus
+                nodes[host] = _Node(host, tasks, cpus, tuple(range(gpus)), [])
 
     def allocate(
         self, parts: Sequence[tuple[ResourceRequest, SharingOptions]]
@@ -91,7 +87,7 @@ class StepAllocator:
         held: list[HostAllocation] = []
         for number, (wanted, sharing) in enumerate(parts):
             try:
-                found = self._part(wanted, sharing).place()
+                found = self._part(number, wanted, sharing).place()
             except BadInput:
                 self.release(held)
                 raise
@@ -108,18 +104,22 @@ class StepAllocator:
         idle = StepAllocator([Component(layout, tuple(nodes)) for layout, nodes in pairs])
         if idle._hold(parts):
             return
-        for part in (idle._part(*each) for each in parts):
+        for part in (idle._part(number, *each) for number, each in enumerate(parts)):
             if not part.place():
                 raise BadInput(part.shortfall())
         raise BadInput("the step's parts together ask for more than the job has. Ask for less.")
 
-    def _part(self, wanted: ResourceRequest, sharing: SharingOptions) -> "_Part":
-        if sharing.group >= len(self._layouts):
+    def _part(self, number: int, wanted: ResourceRequest, sharing: SharingOptions) -> "_Part":
+        count = len(self._layouts)
+        group = (number if count > 1 else 0) if sharing.group is None else sharing.group
+        if group >= count:
             raise BadInput(
-                f"there is no --het-group={sharing.group}: "
-                f"the job has {plural(len(self._layouts), 'component')}, counted from 0."
+                f"there is no --het-group={group}: "
+                f"the job has {plural(count, 'component')}, counted from 0."
             )
-        return _Part(wanted, sharing, self._layouts[sharing.group], self._nodes[sharing.group])
+        return _Part(
+            wanted, replace(sharing, group=group), self._layouts[group], self._nodes[group]
+        )
 
 
 class _Part:
@@ -253,7 +253,7 @@ class _Part:
         elif not binding and sharing.binds_gpus and wanted.tasks_per_gpu:
             binding = f"single:{wanted.tasks_per_gpu}"
         # MIG slices are among the job's visible devices too, and have no index here.
-        sees_all = not (own or sharing.has_no_gpus or node.is_shared or (gpus and binding))
+        sees_all = not (own or sharing.has_no_gpus or (gpus and binding))
         cpus = min((1 if self._overcommits else tasks) * self._task_cpus, node.cpus)
         return HostAllocation(
             node.host,
@@ -262,7 +262,7 @@ class _Part:
             gpus=() if sharing.overlap else own,
             step_cpus=cpus if sharing.exact or wanted.cpus_per_task else node.cpus,
             step_gpus=None if sees_all else gpus,
-            group=sharing.group,
+            group=sharing.group or 0,
         )
 
 

@@ -50,7 +50,7 @@ class StepRequest(Frozen, frozen=True):
     one_fails_all: bool = False
     time_limit: int | None = None
     wait_seconds: int = 0
-    mpi: str = ""
+    mpi: str | None = ""
     plane: int = 0  # how many ranks each node takes in its turn; with 0, all its own
     preserves_counts: bool = False
     later: tuple["StepRequest", ...] = ()  # the other parts of a heterogeneous step
@@ -98,7 +98,7 @@ class _Step:
                 raise BadInput("this job began under an earlier release, which has no such steps.")
             self._ranks += ranks_by_node(counts, part.plane, sum(map(len, self._ranks)))
         self._hosts = [each.host for each in self._allocations]
-        self._variables = self._variables_of(request)
+        self._variables = self._variables_of(0)
         self._append = appends(request.open_mode, placed.variables)
 
     def run(self, monitor: TaskMonitor) -> int:
@@ -121,16 +121,21 @@ class _Step:
         code = monitor.run(tasks, fed, request.one_fails_all, watch.start_waiting)
         return watch.code or code
 
-    def _variables_of(self, part: StepRequest) -> dict[str, str]:
+    def _variables_of(self, number: int) -> dict[str, str]:
+        part = self._request.parts[number]
+        groups = {each.part: each.group for each in self._allocations}
         counts, placed = list(map(len, self._ranks)), self._placed
         of_step = variables.of_step(placed.number, self._hosts, counts, part.preserves_counts)
         if part.has_terminal:  # An srun that is typed in that terminal must see the whole job.
             of_step = {}
         inherited = {name: os.environ[name] for name in part.names if name in os.environ}
-        return inherited | placed.variables | of_step | part.variables
+        of_job = variables.of_group(
+            inherited | placed.variables, groups[number], {*groups.values()}
+        )
+        return of_job | of_step | part.variables
 
     def _open_hub(self, watch: StepWatch) -> LinkAddress | None:
-        if self._request.mpi == "none" and not self._request.wait_seconds:
+        if self._request.mpi is None and not self._request.wait_seconds:
             return None
         is_local = set(self._hosts) == {os.environ["TENURE_HOST"]}
         address = LOOPBACK if is_local else os.environ["TENURE_RENDEZVOUS_ADDRESS"]
@@ -146,7 +151,7 @@ class _Step:
         self, node: int, files: tuple[int, int], link: LinkAddress | None
     ) -> LocalTask | RemoteTask:
         request, held = self._request, self._allocations[node]
-        env = self._variables_of(request.parts[held.part])
+        env = self._variables_of(held.part)
         spec = self._task_spec(node, list(env), link)
         env[SPEC_VARIABLE] = msgspec.json.encode(spec).decode()
         command = module_command("running.tasks")

@@ -48,11 +48,10 @@ def step_request(parts: Sequence[Part]) -> StepRequest:
     switches = {k: "" for k, v in env_flags("SLURM_", STEP_SWITCHES).items() if v != "0"}
     defaults = env_flags("SLURM_", STEP_VARIABLES) | switches
     defaults |= {k: v for k, v in parts[0][0].items() if k in ("export", "chdir", "overlap")}
-    is_heterogeneous = "SLURM_HET_SIZE" in os.environ
     first, *later = (
         _request(merged(defaults, given), command, group)
-        for number, (given, command) in enumerate(parts)
-        for group in _groups(given) or [number * is_heterogeneous]
+        for given, command in parts
+        for group in _groups(given) or [None]
     )
     if later and first.has_terminal:
         raise BadInput("--pty is for one task. Name one --het-group, and one command.")
@@ -62,17 +61,17 @@ def step_request(parts: Sequence[Part]) -> StepRequest:
 def for_whole_job(request: StepRequest) -> StepRequest:
     """A job that `srun` submitted was sized for its step, so each part takes all of a component."""
 
-    def whole(group: int, part: StepRequest) -> StepRequest:
-        sharing = replace(part.placement.sharing, overlap=True, exact=False, skip=0, group=group)
+    def whole(part: StepRequest) -> StepRequest:
+        sharing = replace(part.placement.sharing, overlap=True, exact=False, skip=0, group=None)
         resources = ResourceRequest(tasks=1) if part.has_terminal else ResourceRequest()
         placement = replace(part.placement, resources=resources, sharing=sharing)
         return replace(part, placement=placement, time_limit=None)
 
-    first, *later = (whole(*each) for each in enumerate(request.parts))
+    first, *later = map(whole, request.parts)
     return replace(first, later=tuple(later))
 
 
-def _request(given: Flags, command: list[str], group: int) -> StepRequest:
+def _request(given: Flags, command: list[str], group: int | None) -> StepRequest:
     exported = {k: v for k, v in environment.exported(given).items() if not is_host_specific(k)}
     changed = {name: value for name, value in exported.items() if os.environ.get(name) != value}
     is_nested = "SLURM_STEP_ID" in os.environ  # It must not wait for the step that it is in.
@@ -105,7 +104,7 @@ def _request(given: Flags, command: list[str], group: int) -> StepRequest:
         one_fails_all=given.get("kill-on-bad-exit", "0") != "0",
         time_limit=parse_time_limit(given.get("time", "0")),
         wait_seconds=parse_count("wait", given.get("wait", "0"), least=0),
-        mpi="none" if is_launcher or "pty" in given else _mpi_kind(given),
+        mpi=None if is_launcher or "pty" in given else _mpi_kind(given),
         plane=_plane(given),
         preserves_counts="preserve-env" in given,
     )

@@ -22,6 +22,7 @@ from tenure.services.agent.runs.slurm_steps import MPI_PREFIXES
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.containers import Invocation
 from tenure.services.agent.supervisor.linux import shell_exit_code
+from tenure.services.slurm.messages import set_command
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.plan import PREFIX, STOP
 from tenure.services.slurm.running import stdio, variables
@@ -63,7 +64,7 @@ class TaskSpec(Frozen, frozen=True):
     cpus: int = 0  # the step's on this host, as are `gpus`
     gpus: tuple[int, ...] | None = None
     link: LinkAddress | None = None
-    mpi: str = "none"
+    mpi: str | None = None  # as --mpi has it. With None, no server is offered.
     container: ContainerOptions | None = None
 
 
@@ -104,7 +105,7 @@ class TaskRunner:
         if spec.link:
             self._uplink = stack.enter_context(closing(Uplink(spec.link, spec.node, self._fail)))
         os.chdir(spec.folder)
-        if self._uplink and spec.mpi != "none":
+        if self._uplink and spec.mpi is not None:
             name = f"tenure-{os.environ['SLURM_JOB_ID']}-{os.environ.get('SLURM_STEP_ID', 0)}"
             world = World(name, spec.hosts, spec.ranks, spec.node, self._uplink)
             is_root = bool(spec.container and spec.container.is_root)
@@ -273,4 +274,5 @@ def _print_error(line: str) -> None:
 
 
 if __name__ == "__main__":
+    set_command("srun")
     sys.exit(TaskRunner(msgspec.json.decode(os.environ[SPEC_VARIABLE], type=TaskSpec)).run())

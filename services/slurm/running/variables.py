@@ -1,10 +1,10 @@
 """The SLURM_ variables that only a running job, step or task can know."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from tenure.services.agent.runs.slurm_steps import GPUS_VARIABLE
-from tenure.services.slurm.notation import compress_hosts, format_counts, own_slurm_id
+from tenure.services.slurm.notation import compress_hosts, expand_hosts, format_counts, own_slurm_id
 
 Variables = dict[str, str]
 
@@ -33,6 +33,22 @@ def of_job() -> Variables:
         # and so already have all its other variables.
         variables["HYDRA_ENV"] = "none"
     return variables | (_slurm_variables(RESTART_COUNT=restarts) if restarts else {})
+
+
+def of_group(variables: Variables, group: int, groups: Collection[int]) -> Variables:
+    """In a heterogeneous job, the job's variables as a task of that component sees them.
+
+    The list of nodes covers all of the step's `groups`, so that its tasks agree on the first.
+    """
+    if "SLURM_JOB_NODELIST_HET_GROUP_0" not in variables:
+        return variables
+    own = {name: v for name, v in variables.items() if f"{name}_HET_GROUP_0" not in variables}
+    suffix = f"_HET_GROUP_{group}"
+    own |= {name.removesuffix(suffix): v for name, v in variables.items() if name.endswith(suffix)}
+    lists = ",".join(variables[f"SLURM_JOB_NODELIST_HET_GROUP_{each}"] for each in sorted(groups))
+    hosts = expand_hosts(lists)
+    nodes = compress_hosts(hosts)
+    return own | _slurm_variables(JOB_NODELIST=nodes, NODELIST=nodes, JOB_NUM_NODES=len(hosts))
 
 
 def of_step(

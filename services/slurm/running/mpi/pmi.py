@@ -9,13 +9,14 @@ import queue
 import re
 import socket
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
+from itertools import count, groupby
 from typing import BinaryIO
 
 import msgspec
 
+from tenure.services.slurm.messages import warn
 from tenure.services.slurm.running.link import Fence
 from tenure.services.slurm.running.mpi.world import World
 
@@ -57,11 +58,29 @@ class PmiServer:
             return self._of_node.get(key)
 
     def _share(self) -> None:
+        if len(self.world.hosts) == 1:
+            return
         own, self._unshared = msgspec.json.encode(self._unshared) + b"\n", {}
         answer: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self.world.uplink.ask(Fence("pmi", tuple(range(len(self.world.hosts))), own), answer.put)
         for line in answer.get().splitlines():
             self.values |= msgspec.json.decode(line, type=Fields)
+
+
+class LoneRankServer:
+    """Under --mpi=none each process is a program of its own, and the user is told so once."""
+
+    def __init__(self, world: World, ids: Iterable[str]) -> None:
+        self._world, self._ranks_by_id = world, dict.fromkeys(ids, 0)
+        self._served = count()
+
+    def serve(self, connection: socket.socket) -> None:
+        step, number = self._world, next(self._served)
+        host = step.hosts[step.node]
+        if not number:
+            warn(f"with --mpi=none, each MPI program on {host} is rank 0 of 1.")
+        world = World(f"{step.name}-{step.node}-{number}", [host], [[0]], 0, step.uplink, True)
+        PmiServer(world, self._ranks_by_id).serve(connection)
 
 
 class _Session:
@@ -132,7 +151,10 @@ class _Session:
         server, world = self._server, self._world
         match request:
             case {"cmd": "fullinit"}:
-                world.report(self._identify(request.get("pmirank", "")), finalized=False)
+                world.report(
+                    self._identify(request.get("srcid") or request.get("pmirank", "")),
+                    finalized=False,
+                )
                 place = {"rank": self._rank, "size": world.size, "appnum": 0}
                 flags = {"debugged": "FALSE", "pmiverbose": "FALSE"}
                 return {"pmi-version": 2, "pmi-subversion": 0, **place, **flags}
@@ -172,6 +194,8 @@ class _Session:
             )
         else:
             self._world.abort(f"task {self._rank} asked for PMI's {command}, which needs mpirun")
+        if self._world.is_alone:  # Nobody will kill it, and it waits for us to hang up.
+            raise ConnectionAbortedError
 
     def _write(self, text: str) -> None:
         self._stream.write(text.encode(ENCODING))
@@ -183,11 +207,11 @@ def process_mapping(ranks: Sequence[Sequence[int]]) -> str:
     node_of = sorted((rank, node) for node, own in enumerate(ranks) for rank in own)
     blocks: list[list[int]] = []
     for node, run in groupby(node for _, node in node_of):
-        count = len(list(run))
-        if blocks and (blocks[-1][0] + blocks[-1][1], blocks[-1][2]) == (node, count):
+        ranks_there = len(list(run))
+        if blocks and (blocks[-1][0] + blocks[-1][1], blocks[-1][2]) == (node, ranks_there):
             blocks[-1][1] += 1
         else:
-            blocks.append([node, 1, count])
+            blocks.append([node, 1, ranks_there])
     return "(vector" + "".join(f",({a},{b},{c})" for a, b, c in blocks) + ")"
 
 

@@ -59,6 +59,10 @@ class MpiService:
             "PMI_ID": self._ids[rank],
             # MPICH 5 will not choose if it is offered both, and may have been built without PMIx.
             "MPIR_CVAR_PMI_VERSION": os.environ.get("MPIR_CVAR_PMI_VERSION", "1"),
+        }
+        if self._kind == "none":  # Open MPI says by itself that it has found no server.
+            return variables
+        variables |= {
             "PMIX_NAMESPACE": self._namespace,
             "PMIX_RANK": str(rank),
             "PMIX_HOSTNAME": world.names[world.node],
@@ -81,8 +85,10 @@ class MpiService:
         return greeting.startswith(b"cmd=init")
 
     def _start_pmi(self) -> _Server:
-        from tenure.services.slurm.running.mpi.pmi import PmiServer
+        from tenure.services.slurm.running.mpi.pmi import LoneRankServer, PmiServer
 
+        if self._kind == "none":
+            return LoneRankServer(self._world, self._ids.values())
         return PmiServer(self._world, {id: rank for rank, id in self._ids.items()})
 
     def _start_pmix(self) -> _Server:

@@ -15,6 +15,7 @@ class World(NamedTuple):
     ranks: Sequence[Sequence[int]]  # of each host
     node: int  # this host's index
     uplink: Uplink
+    is_alone: bool = False  # It is one process, and what becomes of it does not concern the step.
 
     @property
     def size(self) -> int:
@@ -35,7 +36,9 @@ class World(NamedTuple):
         return tuple(node for node, own in enumerate(self.ranks) if wanted.intersection(own))
 
     def report(self, rank: int, *, finalized: bool) -> None:
-        self.uplink.send(RankState(rank, finalized))
+        if not self.is_alone:
+            self.uplink.send(RankState(rank, finalized))
 
     def abort(self, reason: str, code: int = 1) -> None:
-        self.uplink.send(Abort(reason, code))
+        if not self.is_alone:
+            self.uplink.send(Abort(reason, code))
