@@ -94,7 +94,7 @@ def test_a_step_waits_for_the_gpus_or_cpus_of_another_unless_it_overlaps():
     assert allocate(allocator, "--exact -n1 x") is None
     assert shown(allocate(allocator, "--overlap -n1 --gpus=4 x")) == "a:0123"
     allocator.release(first)
-    assert shown(allocate(allocator, "--exact -n1 --gpus=3 x")) == "a:012"
+    assert shown(allocate(allocator, "--exact -w a -n1 --gpus=3 x")) == "a:012"
 
 
 @pytest.mark.parametrize(

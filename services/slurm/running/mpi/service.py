@@ -23,7 +23,7 @@ FOLDER_LOCKED_SECONDS = 60  # A folder this old has been locked, if its maker li
 PMIX_VERSIONS = ("2", "21", "3", "4", "41")  # A client reads the variable of the newest it knows.
 GREETING_BYTES = 1024
 GREETING_PAUSE_SECONDS = 0.05
-GREETING_TRIES = 100
+GREETING_TRIES = 20
 
 
 class _Server(Protocol):
