@@ -91,6 +91,15 @@ class HostSpec(Frozen, frozen=True):
         return CpusAndMemory(cpus, self.memory_mib * cpus // self.cpus)
 
 
+def is_gpu_model(name: str, model: str) -> bool:
+    """By whole words, so that an A100 is no A10."""
+    return _words(model) in _words(name)
+
+
+def _words(text: str) -> str:
+    return f" {' '.join(''.join(c if c.isalnum() else ' ' for c in text.lower()).split())} "
+
+
 class Condition(StrEnum):
     """What a host's checks say of it, from best to worst."""
 

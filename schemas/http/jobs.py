@@ -110,7 +110,7 @@ class JobSummary(Frozen, frozen=True):
     roles: tuple[RoleView, ...] = ()
     begin: float | None = None
     max_failures: int = 0
-    grants: tuple[GrantView, ...] = ()  # of its last run, if it has roles
+    grants: tuple[GrantView, ...] = ()  # of its last run, if it has roles or unlike hosts
 
     @property
     def reference(self) -> str:

@@ -106,7 +106,7 @@ class JobViews:
             roles=_role_views(request, private) if request.roles else (),
             begin=seconds_or_none(request.begin or None),
             max_failures=request.max_failures,
-            grants=_grant_views(last.members) if last and request.roles else (),
+            grants=_grant_views(last.members) if last and _differ(last.members) else (),
         )
 
     def job(self, job: Job, runs: Sequence[RunSummary], private: bool) -> JobView:
@@ -215,6 +215,11 @@ def _grant_views(members: Sequence[Member]) -> tuple[GrantView, ...]:
         for member in members
         for each in member.roles or [member.as_role("")]
     )
+
+
+def _differ(members: Sequence[Member]) -> bool:
+    amounts = {(member.millicpus, member.memory_mib) for member in members}
+    return bool(members[0].roles) or len(amounts) > 1
 
 
 def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:

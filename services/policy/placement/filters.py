@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tenure.projections.state.jobs import Constraints, Shape
 from tenure.projections.state.pool import Unit
-from tenure.schemas.hosts import CpusAndMemory, HostSpec
+from tenure.schemas.hosts import CpusAndMemory, HostSpec, is_gpu_model
 from tenure.schemas.needs import DeviceNeed, label_value, selector_parts, selects
 from tenure.schemas.units import WHOLE, MiB, format_size
 from tenure.schemas.wording import first_few, plural
@@ -100,18 +100,9 @@ def _exact_size(shape: Shape, unit: Unit) -> Filter:
 def _model(models: tuple[str, ...]) -> Filter:
     return Filter(
         f"GPUs of the model {' or '.join(models)}",
-        lambda spec: any(_is_model(spec.gpu_model, model) for model in models),
+        lambda spec: any(is_gpu_model(spec.gpu_model, model) for model in models),
         lambda specs: f"there are: {_listed(spec.gpu_model for spec in specs)}",
     )
-
-
-def _is_model(name: str, model: str) -> bool:
-    """By whole words, so that an A100 is no A10."""
-    return _words(model) in _words(name)
-
-
-def _words(text: str) -> str:
-    return f" {' '.join(''.join(c if c.isalnum() else ' ' for c in text.lower()).split())} "
 
 
 def _label(selector: str) -> Filter:
