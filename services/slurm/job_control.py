@@ -11,12 +11,14 @@ from tenure.services.client.exec_client import ExecClient
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.notation import format_elapsed, parse_time_limit
-from tenure.services.slurm.options import split_flag
+from tenure.services.slurm.notation import format_elapsed, parse_count, parse_time_limit
+from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import module_command
 from tenure.services.slurm.running.step_server import Requeued, SendSignal, connect
 from tenure.services.slurm.submitting import submission
-from tenure.services.slurm.submitting.layout import Partitions
+from tenure.services.slurm.submitting.needs import Keywords
+from tenure.services.slurm.submitting.partitions import Partitions
+from tenure.services.slurm.submitting.waits import begin_keywords, dependency_keywords
 
 # The keys of `update`, as sbatch's flags. A job's size is in its plan, and so cannot change.
 UPDATE_KEYS = {
@@ -28,6 +30,12 @@ UPDATE_KEYS = {
     "Partition": "partition",
     "Nice": "nice",
     "Priority": "priority",
+    "TimeMin": "time-min",
+    "Dependency": "dependency",
+    "StartTime": "begin",
+    "EligibleTime": "begin",
+    "ArrayTaskThrottle": "throttle",
+    "Requeue": "requeue",
 }
 
 
@@ -77,17 +85,33 @@ def _update(words: list[str]) -> None:
     client = Client()
     partitions = Partitions(client, split_flag(given, "partition"))
     for reference in references:
-        changes = submission.identity_keywords(given, partitions)
-        if "time" in given:
-            changes |= _time_limit_keywords(given["time"], reference, partitions)
-        changed = client.change(reference, **changes)
+        changed = client.change(reference, **_changes(given, reference, partitions))
         for refusal in changed.refusals:
             warn(refusal)
         if changed.lost_age:
             warn(f"job {reference} asks for more now, so its wait starts again.")
 
 
-def _time_limit_keywords(limit: str, reference: str, partitions: Partitions) -> submission.Keywords:
+def _changes(given: Flags, reference: str, partitions: Partitions) -> Keywords:
+    client = partitions.client
+    changes = submission.identity_keywords(given, partitions) | begin_keywords(given)
+    if "time" in given:
+        changes |= _time_limit_keywords(given["time"], reference, partitions)
+    if "time-min" in given:
+        least = {"time-min": given["time-min"]}
+        timing = submission.time_keywords(least, partitions.caps_of_job(reference))
+        changes["min_runtime"] = timing["min_runtime"]
+    if "dependency" in given:
+        job = client.job(reference.removesuffix("_*"))
+        changes |= dependency_keywords({"job-name": job.name} | given, client, before=job.id)
+    if "throttle" in given:
+        changes["array_limit"] = parse_count("ArrayTaskThrottle", given["throttle"], least=0)
+    if "requeue" in given:
+        changes["requeue"] = parse_count("Requeue", given["requeue"], least=0) > 0
+    return changes
+
+
+def _time_limit_keywords(limit: str, reference: str, partitions: Partitions) -> Keywords:
     if limit[:1] in ("+", "-") and limit != "-1":
         if (now := partitions.client.job(reference).time_limit) is None:
             raise BadInput(f"job {reference} has no time limit to change. Give a whole one.")

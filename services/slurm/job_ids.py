@@ -32,7 +32,7 @@ class JobSelector(NamedTuple):
 
 
 def parse_job_ids(text: str) -> list[JobSelector]:
-    """`12`, `12_3`, `12_[3-5,9]` or `12.0`, with commas or spaces between them."""
+    """`12`, `12_3`, `12_[3-5,9]`, `12+1` or `12.0`, with commas or spaces between them."""
     return list(map(_parse_job_id, re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)))
 
 
@@ -48,7 +48,9 @@ def parse_indices(text: str) -> list[int]:
 
 
 def _parse_job_id(word: str) -> JobSelector:
-    found = re.fullmatch(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\.\w+)?", word)
+    found = re.fullmatch(
+        r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\+[0-9]+)?(?:\.\w+)?", word
+    )
     if not found:
         raise BadInput(f"Invalid job id {word}. Write 12, or 12_3 or 12_[3-5] for tasks.")
     number, tasks = int(found[1]), found[2] or found[3]

@@ -9,7 +9,10 @@ from tenure.services.client.loading import load_command
 from tenure.services.slurm.messages import print_error, set_command
 from tenure.services.slurm.options import HelpRequested
 
-COMMANDS = ("sbatch", "srun", "squeue", "sacct", "scancel", "scontrol", "sinfo", "sacctmgr")
+COMMANDS = (
+    *("sbatch", "srun", "salloc", "scancel", "scontrol"),
+    *("squeue", "sinfo", "sacct", "sacctmgr"),
+)
 
 
 def main(name: str, words: list[str]) -> int:

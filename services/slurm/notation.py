@@ -4,8 +4,9 @@ import os
 import re
 import signal
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from datetime import date, timedelta
 from itertools import groupby, islice, product
 
 from tenure.schemas.errors import BadInput
@@ -23,10 +24,11 @@ FORWARDED_SIGNALS = tuple(
 
 MAX_HOSTS = 100_000
 _HOST_ITEM = r"(?:[^\s,\[\]]|\[[0-9,-]+\])+"
-_DAYS_FROM_TODAY = {"today": 0, "midnight": 0, "yesterday": -1, "tomorrow": 1}
+_DAYS_FROM_TODAY = {"today": 0, "yesterday": -1, "tomorrow": 1}
+_HOURS = {"midnight": 0, "elevenses": 11, "noon": 12, "fika": 15, "teatime": 16}
 _SECONDS_IN = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
 _DATES = ("%Y-%m-%d", "%m/%d/%y", "%m/%d", "%m%d%y", "%m%d", "%m.%d.%y", "%m.%d")
-_CLOCKS = ("%H:%M:%S", "%H:%M")
+_CLOCKS = ("%H:%M:%S", "%H:%M", "%I:%M:%S%p", "%I:%M%p", "%I%p")
 
 
 def parse_time_limit(text: str) -> int | None:
@@ -56,25 +58,29 @@ def format_time(unix_time: float | None, unknown: str = "Unknown") -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(unix_time))
 
 
-def parse_time(text: str, now: float) -> float:
-    today = time.localtime(now)
+def parse_time(text: str, now: float, is_ahead: bool = False) -> float:
+    """With `is_ahead`, a time of day or a date that has passed means the next such one."""
     if found := re.fullmatch(r"now(?:([-+][0-9]{1,9}) ?([a-z]*?)s?)?", text.lower()):
         with suppress(KeyError):
             return now + int(found[1] or 0) * _SECONDS_IN[found[2] or "second"]
-    if (days := _DAYS_FROM_TODAY.get(text.lower())) is not None:
-        return time.mktime((*today[:2], today[2] + days, 0, 0, 0, 0, 0, -1))
-    both = (
-        f"{date}{separator}{clock}" for date in _DATES for separator in "T- " for clock in _CLOCKS
-    )
+    today, plain = time.localtime(now), re.sub(r" ?([ap]m)$", r"\1", text.lower())
+    for word, hour in _HOURS.items():
+        plain = plain.replace(word, f"{hour}:00")
+    for word, days in _DAYS_FROM_TODAY.items():
+        plain = plain.replace(word, str(date(*today[:3]) + timedelta(days)))
+    both = (f"{day}{between}{clock}" for day in _DATES for between in "T- " for clock in _CLOCKS)
     for form in (*_DATES, *_CLOCKS, *both):
-        with suppress(ValueError):
-            if "%y" in form.lower():
-                read = time.strptime(text, form)
-            else:
-                read = time.strptime(f"{today.tm_year}/{text}", f"%Y/{form}")
-            month, day = read[1:3] if "%d" in form else today[1:3]
-            return time.mktime((read.tm_year, month, day, *read[3:6], 0, 0, -1))
-    raise BadInput(f"{text!r} is not a time. Write 2026-03-31, 2026-03-31T14:00 or now-2days.")
+        with suppress(ValueError, OverflowError):
+            has_year, has_day = "%y" in form.lower(), "%d" in form
+            dated = (plain, form) if has_year else (f"{today.tm_year}/{plain}", f"%Y/{form}")
+            read = time.strptime(*dated)
+            year, month, day = read[:3] if has_day else today[:3]
+            if is_ahead and not has_year:
+                year += (month, day) < today[1:3]
+                day += not has_day and read[3:6] < today[3:6]
+            return time.mktime((year, month, day, *read[3:6], 0, 0, -1))
+    example = "now+2hours" if is_ahead else "now-2days"
+    raise BadInput(f"{text!r} is not a time. Write 2026-03-31, 2026-03-31T14:00 or {example}.")
 
 
 def parse_memory(text: str) -> MiB:
@@ -96,9 +102,23 @@ def format_tres(amounts: Mapping[str, int]) -> str:
 
 
 def parse_count(flag: str, text: str, least: int = 1) -> int:
-    if not re.fullmatch("[0-9]{1,7}", text) or int(text) < least:
+    """A `k` after it is 1,024."""
+    found = re.fullmatch(r"\+?([0-9]{1,7})([kK]?)", text.strip())
+    if not found or int(found[1]) < least:
         raise BadInput(f"--{flag} is {text!r}. Use a whole number from {least} up.")
-    return int(text)
+    return int(found[1]) * (1024 if found[2] else 1)
+
+
+def parse_node_counts(text: str) -> Sequence[int]:
+    """The numbers of nodes that `2`, `2-8`, `2-8:2` or `2,4,8` allows, from the fewest."""
+    choices = []
+    for each in text.split(","):
+        span, _, step = each.partition(":")
+        first, _, last = span.partition("-")
+        least = parse_count("nodes", first)
+        most = min(parse_count("nodes", last or first, least), max(least, MAX_HOSTS))
+        choices.append(range(least, most + 1, parse_count("nodes", step or "1")))
+    return choices[0] if len(choices) == 1 else sorted({n for each in choices for n in each})
 
 
 def format_counts(numbers: Iterable[int]) -> str:
@@ -107,8 +127,8 @@ def format_counts(numbers: Iterable[int]) -> str:
     return ",".join(f"{number}(x{times})" if times > 1 else str(number) for number, times in runs)
 
 
-def parse_signal(text: str) -> signal.Signals:
-    for each in (*FORWARDED_SIGNALS, signal.SIGKILL):
+def parse_signal(text: str, also: signal.Signals = signal.SIGKILL) -> signal.Signals:
+    for each in (*FORWARDED_SIGNALS, signal.SIGKILL, also):
         if text.upper().removeprefix("SIG") in (each.name.removeprefix("SIG"), str(each.value)):
             return each
     names = ", ".join(each.name.removeprefix("SIG") for each in FORWARDED_SIGNALS)

@@ -162,6 +162,19 @@ def split_flag(given: Flags, name: str) -> list[str]:
     return [each.strip() for each in items if each.strip()]
 
 
+def split_export(text: str) -> list[str]:
+    """As in Slurm, only quotes keep a comma in an item, and they stay unless they enclose it all."""
+    items, start, open_quotes = [], 0, set[str]()
+    for at, letter in enumerate(text):
+        open_quotes ^= {letter} & {"'", '"'}
+        if letter == "," and not open_quotes:
+            items.append(text[start:at])
+            start = at + 1
+    return [
+        re.sub(r"""(?s)^(['"])(.*)\1$""", r"\2", item) for item in (*items, text[start:]) if item
+    ]
+
+
 def _next_word(flag: SlurmFlag, rest: Iterator[str]) -> str:
     if (word := next(rest, None)) is None:
         raise BadInput(f"--{flag.name} needs a value. Write --{flag.name}=VALUE.")

@@ -2,10 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from math import prod
+from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
-from tenure.services.slurm.notation import expand_hosts, parse_count
+from tenure.schemas.system.text_files import read_text
+from tenure.services.slurm.notation import expand_hosts, parse_count, parse_node_counts
 from tenure.services.slurm.options import Flags, split_flag
 
 _COUNTS = {
@@ -17,6 +20,8 @@ _COUNTS = {
     "mincpus": "cpus_per_node",
 }
 _GPUS = {"gpus": "gpus", "gpus-per-node": "gpus_per_node", "gpus-per-task": "gpus_per_task"}
+_TOPOLOGY = ("sockets-per-node", "cores-per-socket", "threads-per-core")
+_ONE_THREAD = ("nomultithread", "compute_bound", "memory_bound")
 
 
 class ResourceRequest(Frozen, frozen=True):
@@ -69,11 +74,10 @@ def spread(tasks: int, nodes: int) -> tuple[int, ...]:
 
 
 def requested_resources(given: Flags) -> ResourceRequest:
+    given = with_plain_flags(given)
     counts = {name: parse_count(f, given[f]) for f, name in _COUNTS.items() if f in given}
     if "nodes" in given:
-        least, _, most = given["nodes"].partition("-")
-        counts["nodes"] = parse_count("nodes", least)
-        parse_count("nodes", most or least, counts["nodes"])  # A range gets its minimum.
+        counts["nodes"] = parse_node_counts(given["nodes"])[0]
     models, devices = [], []
     for flag, name, model, count in _generic_resources(given):
         if name == "gpu":
@@ -87,14 +91,53 @@ def requested_resources(given: Flags) -> ResourceRequest:
         **counts,
         gpu_models=tuple(models[:1]),
         devices=tuple(devices),
-        on=tuple(dict.fromkeys(expand_hosts(given.get("nodelist", "")))),
-        not_on=tuple(expand_hosts(given.get("exclude", ""))),
+        on=_hosts(given.get("nodelist", "")),
+        not_on=_hosts(given.get("exclude", "")),
     )
+
+
+def with_plain_flags(given: Flags) -> Flags:
+    """Adds the usual flags for what --tres-per-task, --gpus-per-socket and others say."""
+    plain = dict(zip(_TOPOLOGY, given.get("extra-node-info", "").split(":"), strict=False))
+    plain = {flag: count for flag, count in plain.items() if count not in ("", "*")}
+    if any(hint in _ONE_THREAD for hint in split_flag(given, "hint")):
+        plain.setdefault("threads-per-core", "1")
+    if "nodefile" in given:
+        plain["nodelist"] = str(Path(given["nodefile"]).absolute())
+    for each in split_flag(given, "tres-per-task"):
+        found = re.fullmatch(r"(?:(cpu)|(?:gres[/:])?gpu(:[\w.-]+)??)[:=]([0-9]+)", each)
+        if not found:
+            raise BadInput(f"--tres-per-task has {each!r}. Write it like cpu=4,gres/gpu=1.")
+        count = f"{found[2] or ''}:{found[3]}".removeprefix(":")
+        plain["cpus-per-task" if found[1] else "gpus-per-task"] = count
+    if "gpus-per-socket" in given:
+        if not (sockets := (plain | given).get("sockets-per-node")):
+            raise BadInput("--gpus-per-socket needs --sockets-per-node. Or use --gpus-per-node.")
+        model, colon, count = given["gpus-per-socket"].rpartition(":")
+        gpus = parse_count("gpus-per-socket", count) * parse_count("sockets-per-node", sockets)
+        plain["gpus-per-node"] = f"{model}{colon}{gpus}"
+    return plain | given
+
+
+def threads_per_node(given: Flags) -> int:
+    """The product of the sockets, cores and threads that flags name, or 0 if they name none."""
+    given = with_plain_flags(given)
+    counts = [
+        parse_count(flag, given[flag].partition("-")[0]) for flag in _TOPOLOGY if flag in given
+    ]
+    return prod(counts) if counts else 0
+
+
+def _hosts(text: str) -> tuple[str, ...]:
+    """Text with a slash names a file of hosts, where `h-1*4` is a host with its tasks."""
+    if "/" in text:
+        text = re.sub(r"#.*|\*[0-9]+", "", read_text(Path(text)))
+    return tuple(dict.fromkeys(expand_hosts(text)))
 
 
 def _generic_resources(given: Flags) -> Iterator[tuple[str, str, str, int]]:
     """The flag, name, model and count of each item such as `gpu:a100:2`."""
-    for flag in ("gres", *_GPUS):
+    for flag in (*_GPUS, "gres"):  # As in Slurm, --gres overrules --gpus-per-node.
         for each in split_flag(given, flag):
             text = re.sub("^gres[:/]", "", each) if flag == "gres" else f"gpu:{each}"
             found = re.fullmatch(r"([\w.-]+)(?::(?![-+.0-9]+$)([\w.-]+))?(?::([0-9]{1,7}))?", text)

@@ -89,7 +89,7 @@ FIELDS = {
     "ExitCode": _Field(8, lambda e: e.exit_code, lambda e: e.script_exit_code),
     "Restarts": _Field(8, lambda e: e.restarts, _blank),
     "Submit": _Field(19, lambda e: format_time(e.job.submitted)),
-    "Eligible": _Field(19, lambda e: format_time(e.job.submitted)),
+    "Eligible": _Field(19, lambda e: format_time(e.eligible)),
     "Start": _Field(19, lambda e: format_time(e.started or e.job.ended)),
     "End": _Field(19, lambda e: format_time(e.job.ended)),
     "Elapsed": _Field(10, lambda e: format_elapsed(e.elapsed)),

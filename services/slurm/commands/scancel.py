@@ -1,5 +1,6 @@
 """`scancel`: ends jobs, or signals them."""
 
+import re
 import signal
 
 from tenure.schemas.errors import BadInput, TenureError
@@ -31,6 +32,8 @@ def run(words: list[str]) -> int:
         raise BadInput(f"--{empty[0]} is empty. Give it a value, or leave it out.")
     if "." in ids:
         raise BadInput("a step cannot be named. Signal its srun, or the job with --signal.")
+    if re.search(r"\+0*[1-9]", ids):
+        raise BadInput("a job's components start and stop together. Name the job with no +.")
     selectors, is_filtered = parse_job_ids(ids), any(flag in given for flag in (*FILTERS, "me"))
     if not (selectors or is_filtered):
         raise BadInput("No job identification provided. Give ids, --me, --user or --name.")
@@ -51,7 +54,7 @@ def _chosen(given: Flags, selectors: list[JobSelector]) -> list[SlurmJob]:
     """Even an administrator must name the users or the ids of other people's jobs."""
     states = parse_states(split_flag(given, "state"))
     given = given if selectors or "user" in given else given | {"me": ""}
-    entries = select_jobs(given, selectors, None, fold=False)
+    entries = {e.job.id: e for e in select_jobs(given, selectors, None, fold=False)}.values()
     return [e for e in entries if e.job.ended is None and e.state in (states or {e.state})]
 
 

@@ -79,9 +79,8 @@ FIELDS: list[Field[SlurmJob]] = [
     Field("l", "timelimit", "TIME_LIMIT", _limit, True),
     Field("L", "timeleft", "TIME_LEFT", lambda e: _limit(e, e.elapsed), True),
     Field("V", "submittime", "SUBMIT_TIME", lambda e: format_time(e.job.submitted)),
-    Field(
-        "S", "starttime", "START_TIME", lambda e: format_time(e.started or e.job.start_by, "N/A")
-    ),
+    Field("S", "starttime", "START_TIME", lambda e: format_time(e.expected_start, "N/A")),
+    Field("", "eligibletime", "ELIGIBLE_TIME", lambda e: format_time(e.eligible)),
     Field("e", "endtime", "END_TIME", lambda e: format_time(e.end, "NONE" if e.started else "N/A")),
     Field("D", "numnodes", "NODES", lambda e: e.nodes),
     Field("N", "nodelist", "NODELIST", lambda e: e.nodelist),
@@ -96,7 +95,9 @@ FIELDS: list[Field[SlurmJob]] = [
     Field("w", "wckey", "WCKEY", lambda e: (e.notes and e.notes.wckey) or "(null)"),
     Field("Z", "workdir", "WORK_DIR", lambda e: e.folder or "(null)"),
     Field("o", "command", "COMMAND", lambda e: e.command or "(null)"),
-    Field("", "numtasks", "TASKS", lambda e: sum(e.notes.layout.tasks) if e.notes else e.nodes),
+    Field("", "numtasks", "TASKS", lambda e: sum(e.layout.tasks)),
+    Field("", "cpus-per-task", "CPUS_PER_TASK", lambda e: e.layout.cpus_per_task),
+    Field("", "hetjoboffset", "HET_JOB_OFFSET", lambda e: "N/A" if e.group is None else e.group),
     Field("", "tres-alloc tres", "TRES_ALLOC", lambda e: e.tres("cpu mem node billing gres/gpu")),
     Field("", "restartcnt", "RESTART_COUNT", lambda e: e.restarts),
     Field("", "cluster", "CLUSTER", lambda e: CLUSTER),

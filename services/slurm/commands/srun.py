@@ -2,18 +2,15 @@
 
 import os
 import signal
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.jobs import JobState, Outcome
-from tenure.schemas.system.retry import backoff
-from tenure.services.slurm.messages import print_error, say
+from tenure.schemas.jobs import Outcome
+from tenure.services.slurm.messages import print_error
 from tenure.services.slurm.notation import own_slurm_id, parse_count, parse_time_limit, tenure_id
 from tenure.services.slurm.options import Flags, env_flags
 from tenure.services.slurm.plan import module_command
@@ -25,11 +22,6 @@ from tenure.services.slurm.running.step_server import SUBMITTER_DONE, PlaceStep
 from tenure.services.slurm.running.variables import is_host_specific
 from tenure.services.slurm.submitting import environment
 from tenure.services.slurm.submitting.flags import SRUN, SRUN_VARIABLES, merged, open_mode
-
-if TYPE_CHECKING:
-    from tenure.services.client.calls.jobs import Job
-
-LONGEST_POLL_SECONDS = 1.0
 
 
 def run(words: list[str]) -> int:
@@ -126,7 +118,7 @@ def _in_a_new_job(given: Flags, request: StepRequest) -> int:
     sharing = SharingOptions(overlap=True, binds_gpus=request.placement.sharing.binds_gpus)
     request = replace(request, placement=PlaceStep(whole, sharing), time_limit=None)
     try:
-        _await_start(job, "quiet" in given)
+        submission.await_start(job, given, f"job {job.id} queued and waiting for resources")
         code = _run_remotely(job.id, request)
     except (KeyboardInterrupt, TenureError):
         with suppress(TenureError):
@@ -138,17 +130,3 @@ def _in_a_new_job(given: Flags, request: StepRequest) -> int:
             return code or 1
         client.signal(job.id, SUBMITTER_DONE)
     return code
-
-
-def _await_start(job: "Job", is_quiet: bool) -> None:
-    view, pauses = job.accepted, backoff(longest=LONGEST_POLL_SECONDS, jitter=0)
-    reports = view.state == JobState.QUEUED and not is_quiet
-    if reports:
-        say(f"job {job.id} queued and waiting for resources")
-    while view.state == JobState.QUEUED:
-        time.sleep(next(pauses))
-        view = job.status()
-    if view.state != JobState.RUNNING:
-        raise BadInput(f"job {job.id} has ended before it could start: {view.reason}")
-    if reports:
-        say(f"job {job.id} has been allocated resources")

@@ -76,7 +76,8 @@ def _describe_job(entry: SlurmJob) -> list[str]:
     array += f"ArrayTaskThrottle={job.array_limit} " if job.array_limit else ""
     limit = "UNLIMITED" if job.time_limit is None else format_elapsed(job.time_limit)
     requeue = f"Requeue={int(job.requeue)} " if isinstance(job, JobView) else ""
-    tasks, each = (sum(notes.layout.tasks), notes.layout.cpus_per_task) if notes else (1, 1)
+    array += "" if entry.group is None else f"HetJobId={job.id} HetJobOffset={entry.group} "
+    tasks, each = sum(entry.layout.tasks), entry.layout.cpus_per_task
     optional = {
         "Command": entry.command or "(null)",
         "WorkDir": entry.folder,
@@ -84,7 +85,7 @@ def _describe_job(entry: SlurmJob) -> list[str]:
         "StdErr": entry.file("errors"),
         "StdIn": entry.file("input"),
         "StdOut": entry.file("output"),
-        "TresPerNode": entry.gres if job.gpu_count else "",
+        "TresPerNode": entry.gres.removesuffix("N/A"),
     }
     return [
         f"JobId={entry.raw_id} {array}JobName={job.name}",
@@ -94,8 +95,8 @@ def _describe_job(entry: SlurmJob) -> list[str]:
         f"{requeue}Restarts={entry.restarts} BatchFlag={int(not notes or notes.is_batch)} "
         f"ExitCode={entry.exit_code}",
         f"RunTime={format_elapsed(entry.elapsed)} TimeLimit={limit}",
-        f"SubmitTime={format_time(job.submitted)}",
-        f"StartTime={format_time(entry.started or job.start_by)} EndTime={format_time(entry.end)}",
+        f"SubmitTime={format_time(job.submitted)} EligibleTime={format_time(entry.eligible)}",
+        f"StartTime={format_time(entry.expected_start)} EndTime={format_time(entry.end)}",
         f"Partition={entry.partition}",
         f"NodeList={entry.nodelist}",
         *(f"BatchHost={host}" for host in entry.hosts[:1]),

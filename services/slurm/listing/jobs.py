@@ -1,6 +1,5 @@
 """Finds the jobs that ids and filters name, and describes each in Slurm's words."""
 
-import math
 import pwd
 import time
 from collections.abc import Iterator, Sequence
@@ -19,6 +18,8 @@ from tenure.schemas.jobs import Awaited, JobState, Outcome
 from tenure.schemas.notation import format_indices
 from tenure.schemas.units import MiB
 from tenure.services.client.client import Client
+from tenure.services.slurm.components import Node, asked_nodes, by_component, held_nodes
+from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.job_ids import (
     JobSelector,
     client_for,
@@ -29,8 +30,7 @@ from tenure.services.slurm.job_ids import (
 from tenure.services.slurm.messages import warn
 from tenure.services.slurm.notation import compress_hosts, expand_hosts, format_tres, slurm_id
 from tenure.services.slurm.options import Flags, split_flag
-from tenure.services.slurm.plan import SlurmNotes
-from tenure.services.slurm.running.stdio import expand_path
+from tenure.services.slurm.plan import SlurmNotes, TaskLayout
 
 # PREEMPTED is never shown, because tools wait for ever on a job that ends in that state.
 STATE_CODES = {
@@ -55,6 +55,11 @@ _AFTER = {
     Awaited.NOT_OK: "afternotok",
     Awaited.START: "after",
 }
+_WAITS = {
+    WaitsFor.JOBS: "Dependency",
+    WaitsFor.TIME: "BeginTime",
+    WaitsFor.ARRAY_LIMIT: "JobArrayTaskLimit",
+}
 _SIGNAL_EXIT_CODES = range(129, 129 + 31)
 MIN_JOB_AGE_SECONDS = 300  # squeue shows an ended job for this long.
 MAX_SINGLE_REQUESTS = 20
@@ -65,20 +70,26 @@ _UNUSED_STATES = (
 
 
 class SlurmJob:
-    """One job, or the waiting tasks of an array."""
+    """One job, the waiting tasks of an array, or the component `group` of a heterogeneous job."""
 
-    def __init__(self, job: JobSummary, now: float) -> None:
-        self.job, self._now = job, now
+    def __init__(self, job: JobSummary, now: float, group: int | None = None) -> None:
+        self.job, self._now, self.group = job, now, group
         self.raw_id = job.id if job.indices else slurm_id(job.id, job.array)
 
     def for_its_array(self) -> "SlurmJob":
-        entry = SlurmJob(self.job, self._now)
+        entry = SlurmJob(self.job, self._now, self.group)
         entry.raw_id = self.job.array or self.raw_id
         return entry
 
+    def components(self) -> list["SlurmJob"]:
+        if not (self.job.roles and self.notes and self.notes.later_layouts):
+            return [self]
+        return [SlurmJob(self.job, self._now, group) for group in range(len(self.notes.layouts))]
+
     @property
     def id(self) -> str:
-        return f"{self.job.array}_[{self.task}]" if self.job.indices else self.job.reference
+        id = f"{self.job.array}_[{self.task}]" if self.job.indices else self.job.reference
+        return id if self.group is None else f"{id}+{self.group}"
 
     @property
     def task(self) -> str:
@@ -112,7 +123,7 @@ class SlurmJob:
         if job.held:
             return "JobHeldUser" if job.held_by == job.user else "JobHeldAdmin"
         if job.waits_for:
-            return "Dependency" if job.waits_for is WaitsFor.JOBS else "JobArrayTaskLimit"
+            return _WAITS[job.waits_for]
         return "Resources" if job.start_by else "Priority"
 
     @property
@@ -124,9 +135,24 @@ class SlurmJob:
     def partition(self) -> str:
         return self.job.pool if self.started else ",".join(self.job.pools)
 
+    @cached_property
+    def parts(self) -> list[Node]:
+        """What it holds on each node, or until it starts what it asks for."""
+        nodes = held_nodes(self.job) if self.started else asked_nodes(self.job)
+        if self.notes:
+            return by_component(self.notes, nodes)[self.group or 0]
+        return [node._replace(cpus=node.cpus or 1) for node in nodes]
+
+    @property
+    def layout(self) -> TaskLayout:
+        """A job from `tenure submit`, or another user's, counts as one task on each node."""
+        return (
+            self.notes.layouts[self.group or 0] if self.notes else TaskLayout((1,) * self.nodes, 1)
+        )
+
     @property
     def hosts(self) -> tuple[str, ...]:
-        return self.job.last_hosts if self.started else ()
+        return tuple(node.host for node in self.parts) if self.started else ()
 
     @property
     def nodelist(self) -> str:
@@ -134,34 +160,51 @@ class SlurmJob:
 
     @property
     def nodes(self) -> int:
-        return len(self.hosts) or self.job.needs.hosts or 1
+        return len(self.parts)
 
     @property
     def cpus_per_node(self) -> int:
-        """As in Slurm, this is what the job asked for. Its GPUs may entitle it to more."""
-        if self.notes:
-            return self.notes.layout.cpus
-        return math.ceil(self.job.needs.cpus or self.job.cpus or 1)
+        return min((node.cpus for node in self.parts), default=0)
 
     @property
     def cpus(self) -> int:
-        return self.cpus_per_node * self.nodes
+        return sum(node.cpus for node in self.parts)
 
     @property
     def memory_per_node(self) -> MiB:
-        return self.job.needs.memory_mib or self.job.memory_mib or 0
+        return min((node.memory for node in self.parts), default=0)
+
+    @property
+    def memory(self) -> MiB:
+        return sum(node.memory for node in self.parts)
+
+    @property
+    def gpus(self) -> int:
+        return sum(node.gpus for node in self.parts)
 
     @property
     def gres(self) -> str:
-        job = self.job
+        """The GPUs on each node. Where nodes differ no number is right, and Slurm gives none."""
+        job, counts = self.job, {node.gpus for node in self.parts}
         kind = ":".join(("gres:gpu", *job.needs.gpu_models[:1]))
-        return f"{kind}:{job.gpu_count // self.nodes}" if job.gpu_count else "N/A"
+        return f"{kind}:{max(counts)}" if self.gpus and len(counts) == 1 else "N/A"
 
     def tres(self, names: str) -> str:
         """The job's trackable resources. Each command lists the `names` in its own order."""
         amounts = {"cpu": self.cpus, "billing": self.cpus, "node": self.nodes}
-        amounts |= {"mem": self.memory_per_node * self.nodes, "gres/gpu": self.job.gpu_count}
+        amounts |= {"mem": self.memory, "gres/gpu": self.gpus}
         return format_tres({name: amounts[name] for name in names.split()})
+
+    @property
+    def eligible(self) -> float:
+        return max(self.job.submitted, self.job.begin or 0)
+
+    @property
+    def expected_start(self) -> float | None:
+        job = self.job
+        return (
+            self.started or job.start_by or (job.begin if job.waits_for is WaitsFor.TIME else None)
+        )
 
     @property
     def started(self) -> float | None:
@@ -216,7 +259,7 @@ class SlurmJob:
             return ""
         job = self.job
         known = {"JOB_ID": self.raw_id, "JOB_NAME": job.name, "JOB_USER": job.user}
-        known |= {"ARRAY_JOB_ID": job.array or job.id}
+        known |= {"ARRAY_JOB_ID": job.array or job.id, "RESTART_COUNT": self.restarts}
         known |= {} if job.array_index is None else {"ARRAY_TASK_ID": job.array_index}
         variables = {f"SLURM_{name}": str(value) for name, value in known.items()}
         variables |= {"SLURMD_NODENAME": self.hosts[0]} if self.hosts else {}
@@ -259,7 +302,8 @@ def select_jobs(
     hosts, now = set(expand_hosts(given.get("nodelist", ""))), time.time()
     return [
         entry
-        for entry in (SlurmJob(job, now) for job in jobs)
+        for job in jobs
+        for entry in SlurmJob(job, now).components()
         if entry.job.user in (users or [entry.job.user])
         and entry.job.name in (job_names or [entry.job.name])
         and (not budgets or any(is_within(entry.job.budget, each) for each in budgets))

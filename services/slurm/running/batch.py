@@ -18,13 +18,15 @@ from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.client.own_job import own_reference
-from tenure.services.slurm.components import held_components
+from tenure.services.slurm.components import own_components
+from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.job_ids import client_for
+from tenure.services.slurm.job_variables import of_current_terms, with_grant
 from tenure.services.slurm.notation import format_time, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.allocator import StepAllocator
-from tenure.services.slurm.running.stdio import appends, expand_path, open_output
+from tenure.services.slurm.running.stdio import appends, open_output
 from tenure.services.slurm.running.step_server import (
     SUBMITTER_DONE,
     Event,
@@ -52,8 +54,9 @@ class BatchJob:
     def __init__(self, plan: BatchPlan) -> None:
         self._plan = plan
         job = _fetch_own_job()
-        components = held_components(plan.notes, os.environ["TENURE_HOSTS"].split(","))
-        self._variables = plan.variables | variables.of_job() | _current_variables(job)
+        components = own_components(plan.notes, job)
+        known = plan.variables | variables.of_job() | of_current_terms(job)
+        self._variables = with_grant(known, components)
         self._events: queue.SimpleQueue[Event | Outcome | int] = queue.SimpleQueue()
         for number in (STOP, signal.SIGTERM, SUBMITTER_DONE):
             signal.signal(number, lambda number, _: self._events.put(number))
@@ -197,14 +200,6 @@ def _fetch_own_job() -> JobView | None:
     with suppress(TenureError):
         return client_for(reference).job(reference)
     return None
-
-
-def _current_variables(job: JobView | None) -> dict[str, str]:
-    """These variables are fetched at the start, since they may change while the job waits."""
-    if job is None or job.started is None:
-        return {}
-    end = {"SLURM_JOB_END_TIME": str(int(job.started + job.time_limit))} if job.time_limit else {}
-    return {"SLURM_JOB_PARTITION": job.pool, "SLURM_JOB_START_TIME": str(int(job.started))} | end
 
 
 def main() -> int:

@@ -1,5 +1,5 @@
-"""The standard streams of scripts and tasks: file names such as `logs/%x-%j.out`, input that is
-copied to every task, and output that is merged a whole line at a time.
+"""The standard streams of scripts and tasks: input that is copied to every task, and output that
+is merged a whole line at a time.
 """
 
 import os
@@ -15,8 +15,6 @@ CHUNK_BYTES = 65536
 _WRITING = threading.Lock()
 # Other processes write to the same pipe, and only a write of up to PIPE_BUF bytes is atomic.
 _ATOMIC = re.compile(rb"(?s:.{0,%d})\n|[^\n]+\n?" % (select.PIPE_BUF - 1))
-NO_ARRAY_TASK = "4294967294"  # what Slurm writes for %a outside an array
-_PLACEHOLDER = re.compile(r"%([0-9]{0,2})([%AaJjNnstux])")
 
 
 class LineWriter:
@@ -70,38 +68,6 @@ def input_pipe() -> tuple[int, Callable[[bytes], None]]:
     """The end that a process reads, and a sink for `fan_out`."""
     reader, writer = os.pipe()
     return reader, lambda data: write_all(writer, data) if data else os.close(writer)
-
-
-def expand_path(pattern: str, variables: Mapping[str, str]) -> str:
-    """`variables` are those of the process that will use the file."""
-    if "\\" in pattern:  # In Slurm, a backslash turns all replacement off.
-        return pattern.replace("\\", "")
-    job, step = variables["SLURM_JOB_ID"], variables.get("SLURM_STEP_ID")
-    numbers = {
-        "j": job,
-        "J": f"{job}.{step}" if step else job,
-        "A": variables.get("SLURM_ARRAY_JOB_ID", job),
-        "a": variables.get("SLURM_ARRAY_TASK_ID", NO_ARRAY_TASK),
-        "n": variables.get("SLURM_NODEID", "0"),
-        "t": variables.get("SLURM_PROCID", "0"),
-    }
-    words = {
-        "%": "%",
-        "s": step or "batch",
-        "N": variables.get("SLURMD_NODENAME", "%N"),
-        "u": variables.get("SLURM_JOB_USER", ""),
-        "x": variables.get("SLURM_JOB_NAME", ""),
-    }
-
-    def fill(match: re.Match[str]) -> str:
-        width, letter = match.groups()
-        return numbers[letter].zfill(int(width or 0)) if letter in numbers else words[letter]
-
-    return _PLACEHOLDER.sub(fill, pattern)
-
-
-def varies_by_host(pattern: str) -> bool:
-    return any(match[2] in "Nnt" for match in _PLACEHOLDER.finditer(pattern))
 
 
 def appends(open_mode: str, variables: Mapping[str, str]) -> bool:

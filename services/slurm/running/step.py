@@ -16,11 +16,12 @@ import msgspec
 from tenure.schemas.errors import BadInput, TenureError, Unavailable
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.system.accounts import own_umask
+from tenure.services.slurm.file_patterns import expand_path, varies_by_host
 from tenure.services.slurm.messages import print_error, set_command
 from tenure.services.slurm.plan import PREFIX, module_command
 from tenure.services.slurm.running import step_server, variables
 from tenure.services.slurm.running.remote_task import LocalTask, RemoteTask, TaskMonitor
-from tenure.services.slurm.running.stdio import appends, expand_path, open_output, varies_by_host
+from tenure.services.slurm.running.stdio import appends, open_output
 from tenure.services.slurm.running.step_server import StepRefused
 from tenure.services.slurm.running.tasks import SPEC_VARIABLE, TaskSpec
 

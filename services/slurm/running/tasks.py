@@ -17,6 +17,7 @@ import msgspec
 from tenure.schemas.frozen import Frozen
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.linux import shell_exit_code
+from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.plan import PREFIX, STOP
 from tenure.services.slurm.running import stdio, variables
@@ -119,7 +120,7 @@ class TaskRunner:
         """The file descriptor to which the task is to write this stream."""
         spec, file = self._spec, stream
         if pattern := spec.files[stream - 1]:
-            if (name := stdio.expand_path(pattern, env)) not in self._files:
+            if (name := expand_path(pattern, env)) not in self._files:
                 self._files[name] = stdio.open_output(name, spec.append)
             file = self._files[name]
         if not (spec.label_width or spec.buffered):

@@ -38,8 +38,9 @@ _HONOURED = [
         "the nodes and tasks. A range of nodes gets the fewest that hold the tasks"),
     Row("c/cpus-per-task= cpus-per-gpu= mincpus=", "the CPUs"),
     Row("O/overcommit", "a node's tasks share the CPUs of one"),
-    Row("sockets-per-node= cores-per-socket= threads-per-core= B/extra-node-info=",
-        "with `--nodes` and no count of tasks, their product is each node's tasks"),
+    Row("sockets-per-node= cores-per-socket= threads-per-core= B/extra-node-info= hint=",
+        "with `--nodes` and no count of tasks, their product is each node's tasks. A hint "
+        "against threads counts as one"),
     Row("mem= mem-per-cpu= mem-per-gpu=", "the memory. `--mem=0` is all that the job may have"),
     Row("G/gpus= gpus-per-node= gpus-per-task= gpus-per-socket= gres= tres-per-task=",
         "the GPUs and their model. Any other generic resource is a device"),
@@ -55,7 +56,7 @@ _HONOURED = [
     Row("signal=", "a signal before the time limit, and at a preemption"),
     Row("D/chdir= Q/quiet", "as in Slurm"),
     Row("i/input= o/output= e/error= open-mode= export= test-only", "as in Slurm", "sbatch srun"),
-    Row("a/array= wrap= parsable W/wait export-file= get-user-env?", "as in Slurm", "sbatch"),
+    Row("a/array= wrap= parsable W/wait export-file=", "as in Slurm", "sbatch"),
     Row("requeue? no-requeue", "whether it runs again after a preemption", "sbatch"),
     Row("I/immediate?", "it gives up if the job does not start in time", "srun salloc"),
     Row("no-shell K/kill-command?", "as in Slurm", "salloc"),
@@ -71,7 +72,7 @@ _HONOURED = [
 ]
 _QUIET = [
     Row("q/qos=", "budgets decide who goes first"),
-    Row("hint= ntasks-per-core= ntasks-per-socket= mem-bind= gres-flags= S/core-spec= thread-spec=",
+    Row("ntasks-per-core= ntasks-per-socket= mem-bind= gres-flags= S/core-spec= thread-spec=",
         "a job's cores and memory are chosen near its GPUs, and its tasks share them"),
     Row("cpu-bind= cpu_bind= accel-bind=", "a job's tasks share its cores", "srun"),
     Row("switches= contiguous spread-job network= prefer= use-min-nodes segment= spread-segments "
@@ -81,6 +82,7 @@ _QUIET = [
     Row("v/verbose extra= mcs-label= stepmgr resv-ports? delay-boot= cluster-constraint= "
         "mem-update= oom-kill-step?", "they tune Slurm's own programs"),
     Row("wait-all-nodes=", "`srun` waits for each node as it needs it", "sbatch salloc"),
+    Row("get-user-env?", "a job has your environment, unless `--export` says less", "sbatch"),
     Row("ignore-pbs", "`#PBS` lines are never read", "sbatch"),
     Row("bell no-bell", "no bell is rung", "salloc"),
     Row("X/disable-status quit-on-interrupt", "Ctrl-C always goes to the tasks", "srun"),

@@ -1,8 +1,8 @@
 """The flags of `sbatch` and `srun`, from the command line, variables and `#SBATCH` lines."""
 
 import re
-import shlex
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
@@ -12,21 +12,36 @@ from tenure.services.slurm.messages import warn
 from tenure.services.slurm.options import FlagParser, Flags
 from tenure.services.slurm.submitting.flag_table import SYNONYMS, flags_of
 
-SBATCH = FlagParser("sbatch [FLAGS] [SCRIPT [ARGUMENT...]]", flags_of("sbatch"), same=SYNONYMS)
-SRUN = FlagParser("srun [FLAGS] COMMAND [ARGUMENT...]", flags_of("srun"), same=SYNONYMS)
-SALLOC = FlagParser("salloc [FLAGS] [COMMAND [ARGUMENT...]]", flags_of("salloc"), same=SYNONYMS)
+_ADDED_UP = "mail-type"  # Any other flag that is given twice has its last value.
 
-# The flags that SLURM_ and SBATCH_ variables may give, as `env_flags` reads them.
+
+def _parser(command: str, usage: str) -> FlagParser:
+    return FlagParser(f"{command} {usage}", flags_of(command), lists=_ADDED_UP, same=SYNONYMS)
+
+
+SBATCH = _parser("sbatch", "[FLAGS] [: FLAGS]... [SCRIPT [ARGUMENT...]]")
+SRUN = _parser("srun", "[FLAGS] COMMAND [ARGUMENT...]")
+SALLOC = _parser("salloc", "[FLAGS] [: FLAGS]... [COMMAND [ARGUMENT...]]")
+
+# The flags that SLURM_, SALLOC_ and SBATCH_ variables may give, as `env_flags` reads them.
 SRUN_VARIABLES = "account partition qos TIMELIMIT=time"
+SALLOC_VARIABLES = (
+    "account partition qos constraint exclusive overcommit hint signal wckey reservation clusters "
+    "gres gpus gpus-per-node gpus-per-socket gpus-per-task gpu-bind tres-per-task cpus-per-gpu "
+    "threads-per-core mem-per-cpu mem-per-gpu MEM_PER_NODE=mem TIMELIMIT=time container "
+    "BURST_BUFFER=bb"
+)
 SBATCH_VARIABLES = (
-    "account partition qos job-name constraint export exclusive signal wckey open-mode gres gpus "
-    "gpus-per-node gpus-per-task cpus-per-gpu mem-per-cpu mem-per-gpu reservation clusters "
-    "TIMELIMIT=time MEM_PER_NODE=mem ARRAY_INX=array requeue no-requeue wait input output error"
+    f"{SALLOC_VARIABLES} job-name export open-mode distribution ARRAY_INX=array requeue "
+    "no-requeue wait input output error"
 )
 # In each of these sets, the flag that is given last replaces the others.
 _EXCLUSIVE = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"requeue", "no-requeue"})
 
 DIRECTIVE = "#SBATCH"
+_WORD = re.compile(r"""(?:\\.?|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s#"'\\])+""", re.ASCII)
+_QUOTED = re.compile(r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'""")
+_OTHER_DIRECTIVE = re.compile(r"(#PBS|#BSUB)\s+-")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
@@ -42,7 +57,8 @@ def merged(*layers: Flags) -> Flags:
     for name, value in (pair for layer in layers for pair in layer.items()):
         for other in next((group for group in _EXCLUSIVE if name in group), ()):
             result.pop(other, None)
-        result[name] = value
+        is_added = name == _ADDED_UP and name in result
+        result[name] = f"{result[name]},{value}" if is_added else value
     return result
 
 
@@ -71,15 +87,20 @@ def read_script(path: str | None) -> bytes:
     return script
 
 
-def script_flags(script: bytes) -> Flags:
-    """The flags in the lines before the first command. Slurm ignores the rest silently."""
-    given: Flags = {}
-    after_command = False
+def script_flags(script: bytes, ignores_pbs: bool = False) -> list[Flags]:
+    """The flags of each component, from the lines before the first command.
+
+    Slurm ignores the other lines silently.
+    """
+    components: list[Flags] = [{}]
+    after_command, foreign = False, ""
     for number, line in enumerate(script.decode(errors="surrogateescape").split("\n"), 1):
         text = line.removeprefix(BYTE_ORDER_MARK).strip()
         after_command = after_command or text[:1] not in ("", "#")
         if line.startswith(DIRECTIVE) and not after_command:
-            given = merged(given, _flags_in(line.removeprefix(DIRECTIVE), number))
+            line, is_next = re.subn(r"(?i)^\s*(het|pack)job(?!\S)", "", line[len(DIRECTIVE) :])
+            components += [{}] * is_next
+            components[-1] = merged(components[-1], _flags_in(line, number))
         elif text.startswith(DIRECTIVE):
             problem = "comes after a command" if after_command else "is indented"
             warn(f"the {DIRECTIVE} on line {number} {problem}, so it is ignored.")
@@ -87,18 +108,18 @@ def script_flags(script: bytes) -> Flags:
                 break
         elif re.match(rf"{DIRECTIVE}\s+-", text, re.IGNORECASE) and not after_command:
             warn(f"the {DIRECTIVE} on line {number} is not in capitals, so it is ignored.")
-    return given
+        elif (found := _OTHER_DIRECTIVE.match(line)) and not after_command:
+            foreign = found[1]
+    if foreign and not (ignores_pbs or "ignore-pbs" in components[0]):
+        warn(f"the {foreign} lines are ignored. Write what they ask for as {DIRECTIVE} lines.")
+    return components
 
 
 def _flags_in(text: str, line: int) -> Flags:
     try:
-        given, others = SBATCH.parse(_words(text))
+        given, others = SBATCH.parse(list(_words(text, line)))
     except BadInput as error:
         raise BadInput(f"on line {line}, {error}") from error
-    except ValueError as error:
-        raise BadInput(f"on line {line}, a quote or \\ is left open. Close it.") from error
-    if others[:1] in (["hetjob"], ["packjob"]):
-        raise BadInput(f"on line {line}, {others[0]} is not supported. Submit a job for each part.")
     if others:
         raise BadInput(
             f"on line {line}, {others[0]!r} is not a flag. Quote a value that has spaces."
@@ -106,11 +127,24 @@ def _flags_in(text: str, line: int) -> Flags:
     return given
 
 
-def _words(text: str) -> list[str]:
-    """Only the words are checked, since a comment after them may hold anything."""
-    words = shlex.split(text, comments=True)
-    if any(map(_NOT_UTF8.search, words)):
-        raise BadInput("the text is not UTF-8. Save the script as plain UTF-8.")
-    if any("\N{NO-BREAK SPACE}-" in word for word in words):
-        raise BadInput("a no-break space stands before a flag. Type a plain space there.")
-    return words
+def _words(text: str, line: int) -> Iterator[str]:
+    """As in Slurm, a backslash escapes within any quotes, and a # starts a comment even in a word.
+
+    Only the words are checked, since a comment after them may hold anything.
+    """
+    while (text := text.lstrip(" \t\r\f\v")) and not text.startswith("#"):
+        if not (found := _WORD.match(text)):
+            raise BadInput("a quote is left open. Close it.")
+        word, text = _QUOTED.sub(_unquoted, found[0]), text[found.end() :]
+        if _NOT_UTF8.search(word):
+            raise BadInput("the text is not UTF-8. Save the script as plain UTF-8.")
+        if "\N{NO-BREAK SPACE}-" in word:
+            raise BadInput("a no-break space stands before a flag. Type a plain space there.")
+        if re.match(r"#[^\s#]", text):
+            warn(f"on line {line}, {word} ends at a #, which starts a comment. To keep it: \\#.")
+        if text[:1] not in ("'", '"'):
+            yield word
+
+
+def _unquoted(found: re.Match[str]) -> str:
+    return found[1] or re.sub(r"\\(.)", r"\1", found[2] or found[3] or "")

@@ -1,156 +1,224 @@
-"""Decides how many nodes a job gets, and the tasks, CPUs and GPUs on each."""
+"""Decides how many nodes a job gets, and the tasks, CPUs, GPUs and memory on each.
 
+The totals are Slurm's. Where flags leave open what goes on which node, Slurm's answer depends on
+what is free at the time, and here it is as even as it can be.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
+from itertools import islice
+from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.hosts import DEFAULT_POOL
-from tenure.schemas.http.hosts import HostView, PoolView
-from tenure.schemas.jobs import JobState
+from tenure.schemas.hosts import CpusAndMemory, HostSpec
+from tenure.schemas.http.hosts import HostView
+from tenure.schemas.units import MiB
 from tenure.schemas.wording import plural
-from tenure.services.client.client import Client
+from tenure.services.slurm.components import Node
 from tenure.services.slurm.messages import warn
+from tenure.services.slurm.notation import parse_memory, parse_node_counts
+from tenure.services.slurm.options import Flags
 from tenure.services.slurm.plan import TaskLayout
-from tenure.services.slurm.resources import ResourceRequest, spread
+from tenure.services.slurm.resources import requested_resources, spread, threads_per_node
+from tenure.services.slurm.submitting.constraints import host_filter
+from tenure.services.slurm.submitting.partitions import Partitions
 
 MAX_NODES = 10_000
+_MEMORY_FLAGS = ("mem", "mem-per-cpu", "mem-per-gpu")
 
 
-class Partitions:
-    """The pools that a job may use. Their hosts are fetched only if they are needed."""
+class HostKind(NamedTuple):
+    """Hosts of one size in one pool."""
 
-    def __init__(self, client: Client, names: list[str]) -> None:
-        self.client = client
-        every = {pool.name: pool for pool in client.pools()}
-        if not every:
-            raise BadInput("no host has joined the cluster yet. Start `tenure agent` on one.")
-        self.names = _check_names(names, list(every))
-        open_to_all = [pool for pool in every.values() if not pool.by_request]
-        self.pools: list[PoolView] = [every[name] for name in self.names] or open_to_all
-        self._caps = {name: pool.max_min_runtime for name, pool in every.items()}
+    pool: str
+    spec: HostSpec
 
-    def caps_for(self, layout: TaskLayout) -> list[float]:
-        """The caps on minimum runtime of the pools that have such nodes, or may grow them."""
-        if len(caps := set(self._caps.values())) == 1:
-            return list(caps)
-        suited = {host.pool for host in self.hosts if _fits(layout, host)}
-        pools = [pool for pool in self.pools if pool.tiers or pool.name in suited]
-        return [pool.max_min_runtime for pool in pools] or list(caps)
+    @classmethod
+    def of(cls, h: HostView) -> "HostKind":
+        spec = HostSpec("", h.gpus, h.cpus, memory_mib=h.memory_mib, cpus_aside=h.cpus_aside)
+        return cls(h.pool, spec)
 
-    def caps_of_job(self, reference: str) -> list[float]:
-        """The caps of the pools that are named, or else of those where the job runs or waits."""
-        if len(caps := set(self._caps.values())) == 1:
-            return list(caps)
-        job = self.client.job(reference.removesuffix("_*"))
-        names = self.names or (job.pools if job.state is JobState.QUEUED else [job.pool])
-        return [self._caps[name] for name in names if name in self._caps] or list(caps)
+    def most_with(self, gpus: int, is_exclusive: bool = False) -> CpusAndMemory:
+        """What a job may have beside so many of the host's GPUs."""
+        if is_exclusive or gpus == self.spec.gpus:
+            return CpusAndMemory(self.spec.cpus, self.spec.memory_mib)
+        return self.spec.supply(gpus > 0)
+
+    def holds(self, node: Node, is_exclusive: bool = False) -> bool:
+        cpus, memory = self.most_with(node.gpus, is_exclusive)
+        has_memory = node.memory <= memory or not memory
+        return node.gpus <= self.spec.gpus and node.cpus <= cpus and has_memory
+
+
+class ComponentRequest:
+    """What the flags of a job, or of one component of a heterogeneous job, ask for."""
+
+    def __init__(self, given: Flags, partitions: Partitions) -> None:
+        self.given, self._partitions = given, partitions
+        self.wanted = wanted = requested_resources(given)
+        self.is_exclusive = is_exclusive(given)
+        has_gpus = wanted.gpus or wanted.gpus_on_each((1,)) or self.is_exclusive
+        self.filter = host_filter(given.get("constraint", ""), wanted, bool(has_gpus), partitions)
+        self.layout = self._lay_out()
+
+    def nodes(self) -> list[Node]:
+        """What to ask Tenure for. An amount of 0 takes its default, which is the GPUs' share."""
+        layout = self.layout
+        if self.is_exclusive:
+            return [self._first_node(layout)] * len(layout.tasks)
+        nodes = list(map(self._node, layout.cpus_by_node, layout.gpus_by_node))
+        if not self._names_cpus and all(map(self._gets_enough_cpus, set(nodes))):
+            nodes = [node._replace(cpus=0) for node in nodes]
+        if any(parse_memory(self.given.get(flag, "1")) == 0 for flag in _MEMORY_FLAGS):
+            most = {node: self._most_memory(node) for node in set(nodes)}
+            nodes = [node._replace(memory=most[node]) for node in nodes]
+        return nodes
+
+    def suited_pools(self) -> set[str]:
+        return {kind.pool for kind in self._kinds_for(self._first_node(self.layout))}
+
+    def task_count(self, nodes: int) -> int:
+        """The number of tasks that the flags set or imply, or 0."""
+        per_node = threads_per_node(self.given) if self.wanted.nodes else 0
+        implied = nodes if self.wanted.gpus_per_task else 0
+        return self.wanted.tasks_on(nodes) or per_node * nodes or implied
+
+    def _lay_out(self) -> TaskLayout:
+        """If no number of nodes fits it takes the fewest, so that the refusal quotes the flags."""
+        counts = self._node_counts()
+        more = counts[1 : sum(self._kinds.values())] if len(counts) > 1 else ()
+        layouts = (self._layout_on(count) for count in (counts[0], *more))
+        valid = (each for each in layouts if not any(self._faults(each)))
+        if not (layout := self._first_with_room(valid) if more else next(valid, None)):
+            raise BadInput(next(self._faults(self._layout_on(counts[0]))))
+        if len(layout.tasks) < counts[0]:
+            tasks = plural(sum(layout.tasks), "task")
+            warn(f"--nodes is cut to {len(layout.tasks)}, as there is no more than {tasks}.")
+        if layout.cpus > 1 and not (self.is_exclusive or self._partitions.can_grow):
+            self._check_cpus(layout)
+        return layout
+
+    def _node_counts(self) -> Sequence[int]:
+        wanted = self.wanted
+        if "nodes" in self.given:
+            counts = parse_node_counts(self.given["nodes"])
+        else:
+            pairs = (wanted.tasks, wanted.tasks_per_node), (wanted.gpus, wanted.gpus_per_node)
+            least = max(1, len(wanted.on), *(-(-n // each) for n, each in pairs if each))
+            counts = range(least, max(least, wanted.tasks, wanted.gpus) + 1)
+        if counts[0] > MAX_NODES:
+            raise BadInput(f"it asks for {counts[0]:,} nodes. Ask for {MAX_NODES:,} at most.")
+        return list(islice(counts, MAX_NODES))
+
+    def _layout_on(self, count: int) -> TaskLayout:
+        wanted, is_overcommitted = self.wanted, "overcommit" in self.given
+        total = self.task_count(count) or count
+        tasks = spread(total, count := min(count, total))
+        if wanted.gpus_per_node:
+            gpus = (wanted.gpus_per_node,) * count
+        elif wanted.gpus_per_task:
+            gpus = tuple(each * wanted.gpus_per_task for each in tasks)
+        elif wanted.tasks_per_gpu:
+            gpus = spread(wanted.gpus or -(-total // wanted.tasks_per_gpu), count)
+            if total == sum(gpus) * wanted.tasks_per_gpu and all(gpus):
+                tasks = tuple(each * wanted.tasks_per_gpu for each in gpus)
+        else:
+            gpus = spread(wanted.gpus, count)
+        each = wanted.cpus_per_task or 1
+        places = (1 if is_overcommitted else max(own, wanted.tasks_per_node) for own in tasks)
+        cpus = [
+            max(own * each, own_gpus * wanted.cpus_per_gpu, wanted.cpus_per_node)
+            for own, own_gpus in zip(places, gpus, strict=True)
+        ]
+        binding = wanted.gpus_per_task, wanted.tasks_per_gpu
+        layout = TaskLayout(tasks, 0, 0, each, *binding, overcommit=is_overcommitted)
+        return layout.with_nodes(cpus, gpus)
+
+    def _faults(self, layout: TaskLayout) -> Iterator[str]:
+        wanted, nodes = self.wanted, plural(len(layout.tasks), "node")
+        tasks, gpus = sum(layout.tasks), sum(layout.gpus_by_node)
+        if 0 < wanted.tasks_per_node < layout.tasks[0]:
+            yield (
+                f"{tasks} tasks do not fit {nodes} with --ntasks-per-node="
+                f"{wanted.tasks_per_node}. Change one of them."
+            )
+        if wanted.gpus not in (0, gpus):
+            yield f"--gpus is {wanted.gpus}, and other flags ask for {gpus} on {nodes}. Change one."
+        if gpus and not all(layout.gpus_by_node):
+            yield f"{plural(gpus, 'GPU')} cannot be spread over {nodes}. Ask for one on each."
+        if (needed := layout.tasks[0] * wanted.gpus_per_task) > layout.gpus:
+            yield (
+                f"a node's tasks need {needed} GPUs by --gpus-per-task, and it asks for "
+                f"{layout.gpus} on each node. Change one of them."
+            )
+
+    def _first_node(self, layout: TaskLayout) -> Node:
+        """It needs the most."""
+        return self._node(layout.cpus, layout.gpus)
+
+    def _node(self, cpus: int, gpus: int) -> Node:
+        each, per_cpu, per_gpu = (parse_memory(self.given.get(f, "0")) for f in _MEMORY_FLAGS)
+        return Node("", cpus, gpus, each + per_cpu * cpus + per_gpu * gpus)
 
     @cached_property
-    def all_hosts(self) -> list[HostView]:
-        return self.client.hosts()
+    def _kinds(self) -> Counter[HostKind]:
+        return Counter(map(HostKind.of, filter(self.filter.passes, self._partitions.hosts)))
 
-    @cached_property
-    def hosts(self) -> list[HostView]:
-        names = {pool.name for pool in self.pools}
-        return [host for host in self.all_hosts if host.pool in names]
+    def _kinds_for(self, node: Node) -> list[HostKind]:
+        return [kind for kind in self._kinds if kind.holds(node, self.is_exclusive)]
+
+    def _first_with_room(self, layouts: Iterable[TaskLayout]) -> TaskLayout | None:
+        """Failing that, the first that suits any host, since its pool may grow. Else the first."""
+        first = suited = None
+        for layout in layouts:
+            by_pool = Counter[str]()
+            for kind in self._kinds_for(self._first_node(layout)):
+                by_pool[kind.pool] += self._kinds[kind]
+            if max(by_pool.values(), default=0) >= len(layout.tasks):
+                return layout
+            first, suited = first or layout, suited or (layout if by_pool else None)
+        return suited or first
 
     @property
-    def can_grow(self) -> bool:
-        """A pool that can grow may get hosts unlike any that it has now."""
-        return any(pool.tiers for pool in self.pools)
+    def _names_cpus(self) -> bool:
+        wanted = self.wanted
+        counts = wanted.cpus_per_task, wanted.cpus_per_gpu, wanted.cpus_per_node
+        return any(counts) or "mem-per-cpu" in self.given
 
-    @property
-    def knows_gpu_models(self) -> bool:
-        """Pretend hosts have no GPU model, unless the configuration gives one."""
-        return self.can_grow or any(host.gpu_model for host in self.hosts)
+    def _gets_enough_cpus(self, node: Node) -> bool:
+        """Whether its GPUs' share of the CPUs is enough for its tasks, on any host."""
+        if not node.gpus or node.cpus == 1:
+            return node.gpus > 0
+        specs = (kind.spec for kind in self._kinds if kind.spec.gpus >= node.gpus)
+        return all(spec.supply(True).cpus * node.gpus // spec.gpus >= node.cpus for spec in specs)
 
+    def _most_memory(self, node: Node) -> MiB:
+        amounts = (kind.most_with(node.gpus).memory_mib for kind in self._kinds_for(node))
+        return min(filter(None, amounts), default=0)
 
-def _check_names(partitions: list[str], pools: list[str]) -> list[str]:
-    """On a cluster with only the default pool, any partition's name is taken to mean that."""
-    unknown = [name for name in partitions if name not in pools]
-    if not unknown:
-        return partitions
-    if pools != [DEFAULT_POOL]:
+    def _check_cpus(self, layout: TaskLayout) -> None:
+        """In Slurm any job may take all of a node's CPUs, so this refusal explains in full."""
+        node, partitions = Node("", layout.cpus, layout.gpus, 0), self._partitions
+        kinds = [kind for kind in self._kinds if kind.spec.gpus >= node.gpus]
+        most = max((kind.most_with(node.gpus).cpus for kind in kinds), default=node.cpus)
+        if node.cpus <= most:
+            return
+        pools = [pool.name for pool in partitions.pools]
+        others = (HostKind.of(host) for host in partitions.all_hosts if host.pool not in pools)
+        remedies = [f"Ask for at most {most} on each node"]
+        remedies += [f"use --partition={kind.pool}" for kind in others if kind.holds(node)][:1]
+        if not node.gpus and any(kind.holds(node._replace(gpus=1)) for kind in kinds):
+            remedies.append("ask for a GPU too")
+        if any(kind.holds(node, is_exclusive=True) for kind in kinds):
+            remedies.append("take whole nodes with --exclusive")
         raise BadInput(
-            f"invalid partition specified: {unknown[0]}. A partition is a pool, and here "
-            f"they are: {', '.join(pools)}. Give --partition one, or leave it out to take any."
+            f"it asks for {node.cpus} CPUs on a node, and hosts in {' or '.join(pools)} set aside "
+            f"at most {most} for jobs with {'GPUs' if node.gpus else 'no GPU'}. "
+            f"{', or '.join(remedies)}."
         )
-    warn(f"--partition={unknown[0]} is ignored: all hosts are in the pool {DEFAULT_POOL}.")
-    return pools
 
 
-def _usable_cpus(host: HostView, gpus: int) -> int:
-    """The most for a job that has this many of the host's GPUs."""
-    if not gpus:
-        return host.cpus_aside
-    return host.cpus if gpus == host.gpus else max(1, host.cpus - host.cpus_aside)
-
-
-def _fits(layout: TaskLayout, host: HostView) -> bool:
-    return host.gpus >= layout.gpus and _usable_cpus(host, layout.gpus) >= layout.cpus
-
-
-def lay_out(wanted: ResourceRequest, partitions: Partitions) -> TaskLayout:
-    asked = min(wanted.nodes_implied(), MAX_NODES) or _fewest_nodes(wanted, partitions)
-    layout = _layout_on(wanted, asked)
-    nodes = len(layout.tasks)
-    if nodes < wanted.nodes:
-        warn(f"--nodes is cut to {nodes}, as there are {plural(wanted.tasks, 'task')}.")
-    if 0 < wanted.tasks_per_node < layout.tasks[0]:
-        raise BadInput(
-            f"{wanted.tasks} tasks do not fit {plural(nodes, 'node')} with --ntasks-per-node="
-            f"{wanted.tasks_per_node}. Change one of them."
-        )
-    if wanted.gpus and wanted.gpus != layout.gpus * nodes:
-        raise BadInput(
-            f"--gpus={wanted.gpus} cannot be the same on each of {plural(nodes, 'node')}. "
-            "Use --gpus-per-node."
-        )
-    if layout.cpus > 1 and not partitions.can_grow:
-        _check_cpus(layout, partitions)
-    return layout
-
-
-def _layout_on(wanted: ResourceRequest, nodes: int) -> TaskLayout:
-    count = wanted.tasks_on(nodes) or nodes
-    tasks = spread(count, min(nodes, count))
-    gpus, each = wanted.gpus_on_each(tasks), wanted.cpus_per_task or 1
-    return TaskLayout(
-        tasks=tasks,
-        cpus=max(tasks[0] * each, gpus * wanted.cpus_per_gpu, wanted.cpus_per_node),
-        gpus=gpus,
-        cpus_per_task=each,
-        gpus_per_task=wanted.gpus_per_task,
-        tasks_per_gpu=wanted.tasks_per_gpu,
-    )
-
-
-def _fewest_nodes(wanted: ResourceRequest, partitions: Partitions) -> int:
-    """If no number of nodes fits it gives 1, so that the refusal quotes what was asked."""
-    if (most := max(wanted.tasks, wanted.gpus)) > 1:
-        kinds = {(h.gpus, h.cpus, h.cpus_aside): h for h in partitions.hosts}.values()
-        for nodes in range(1, min(most, len(partitions.hosts)) + 1):
-            layout = _layout_on(wanted, nodes)
-            if wanted.gpus % nodes == 0 and any(_fits(layout, host) for host in kinds):
-                return nodes
-    return 1
-
-
-def _check_cpus(layout: TaskLayout, partitions: Partitions) -> None:
-    """In Slurm any job may take all of a node's CPUs, so this refusal needs a full explanation."""
-    with_gpus = layout.gpus > 0
-    hosts = [host for host in partitions.hosts if host.gpus >= layout.gpus]
-    most = max((_usable_cpus(host, layout.gpus) for host in hosts), default=layout.cpus)
-    if layout.cpus <= most:
-        return
-    other_pool = next((host.pool for host in partitions.all_hosts if _fits(layout, host)), None)
-    remedies = [f"Ask for at most {most} on each node"]
-    remedies += [f"use --partition={other_pool}"] if other_pool else []
-    if not with_gpus and any(h.gpus and _usable_cpus(h, 1) >= layout.cpus for h in hosts):
-        remedies.append("ask for a GPU too")
-    elif whole := next((h for h in hosts if h.gpus and h.cpus >= layout.cpus), None):
-        remedies.append(f"ask for all of a node's {plural(whole.gpus, 'GPU')}")
-    pools = " or ".join(pool.name for pool in partitions.pools)
-    raise BadInput(
-        f"it asks for {layout.cpus} CPUs on a node, and hosts in {pools} set aside at most {most} "
-        f"for jobs with {'GPUs' if with_gpus else 'no GPU'}. {', or '.join(remedies)}."
-    )
+def is_exclusive(given: Flags) -> bool:
+    """With `user` or `mcs`, Slurm too gives a job only what it asks for."""
+    return given.get("exclusive", "user").lower() not in ("user", "mcs")

@@ -3,78 +3,81 @@
 import math
 import os
 import re
+import time
 import warnings
-from collections import defaultdict
 from collections.abc import Sequence
-from itertools import chain
 from pathlib import Path
-from typing import Any
 
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.job_options import Submission
+from tenure.schemas.http.jobs import JobView
+from tenure.schemas.jobs import JobState
 from tenure.schemas.limits import MAX_TEXT_LENGTH
-from tenure.schemas.units import MiB, format_seconds
+from tenure.schemas.system.retry import backoff
+from tenure.schemas.units import format_seconds
 from tenure.services.client.calls.jobs import Job
 from tenure.services.client.client import Client
 from tenure.services.client.errors import Unconfirmed
-from tenure.services.slurm.job_ids import parse_job_ids, references_of
 from tenure.services.slurm.messages import say, warn
-from tenure.services.slurm.notation import parse_memory, parse_signal, parse_time_limit
+from tenure.services.slurm.notation import parse_count, parse_signal, parse_time_limit
 from tenure.services.slurm.options import Flags, split_flag
-from tenure.services.slurm.plan import (
-    STOP,
-    BatchPlan,
-    SignalOption,
-    SlurmNotes,
-    TaskLayout,
-    module_command,
-)
-from tenure.services.slurm.resources import ResourceRequest, requested_resources
+from tenure.services.slurm.plan import STOP, BatchPlan, SignalOption, SlurmNotes, module_command
 from tenure.services.slurm.submitting import environment
-from tenure.services.slurm.submitting.layout import Partitions, lay_out
-
-Keywords = dict[str, Any]
+from tenure.services.slurm.submitting.layout import ComponentRequest, is_exclusive
+from tenure.services.slurm.submitting.mail import mail_keywords
+from tenure.services.slurm.submitting.needs import Keywords, need_keywords
+from tenure.services.slurm.submitting.partitions import Partitions
+from tenure.services.slurm.submitting.waits import begin_keywords, dependency_keywords
 
 DEFAULT_SIGNAL_SECONDS = 60
 DEFAULT_NICE = "100"
-_AWAITED = {
-    "afterok": "after_ok",
-    "aftercorr": "after_ok",
-    "afterany": "after_any",
-    "afternotok": "after_not_ok",
-}
+LONGEST_POLL_SECONDS = 1.0
 
 
 def prepare_submission(
-    given: Flags, script: bytes, command: Sequence[str], client: Client
+    given: Flags,
+    script: bytes,
+    command: Sequence[str],
+    client: Client,
+    later: Sequence[Flags] = (),
+    is_batch: bool = True,
 ) -> Submission:
-    """`command` is for display: the script's path and its arguments, or what srun runs."""
-    wanted, notice = requested_resources(given), _signal_option(given)
-    partitions = Partitions(client, split_flag(given, "partition"))
-    layout = lay_out(wanted, partitions)
+    """`command` is for display: the script's path and its arguments, or what srun runs.
+
+    `later` has the flags of a heterogeneous job's other components. What concerns the whole job,
+    such as its time limit, comes from the first component that says it.
+    """
+    parts, is_batch = [given, *later], is_batch and bool(script)
+    given = {name: value for part in reversed(parts) for name, value in part.items()}
+    partitions = _partitions(parts, client)
+    components, notice = [ComponentRequest(p, partitions) for p in parts], _signal_option(given)
     output = given.get("output") or ("slurm-%A_%a.out" if "array" in given else "slurm-%j.out")
     notes = SlurmNotes(
-        layout,
-        is_batch=bool(script),
+        components[0].layout,
+        is_batch=is_batch,
         command=" ".join(command)[:1000],
         input=given.get("input") or os.devnull,
         output=output,
         errors=given.get("error") or output,
         wckey=given.get("wckey", ""),
+        later_layouts=tuple(each.layout for each in components[1:]),
     )
-    variables = environment.at_submission(given, wanted, layout)
+    variables = environment.at_submission(given, components)
     plan = BatchPlan(notes, variables, script, tuple(command[1:]), notice)
-    timing = time_keywords(given, partitions.caps_for(layout))
+    suited = set() if partitions.has_one_cap else components[0].suited_pools()
+    timing = time_keywords(given, partitions.caps_of(suited))
     with warnings.catch_warnings(record=True, action="always") as unsent:
         submission = client.prepare(
             module_command("running.batch"),
             **identity_keywords(given, partitions),
-            **resource_keywords(given, wanted, layout, partitions),
+            **need_keywords(components),
             **dependency_keywords(given, client),
+            **begin_keywords(given),
+            **mail_keywords(given),
             **timing,
             array=given.get("array"),
             hold="hold" in given,
-            requeue=bool(script) and "no-requeue" not in given,
+            requeue=is_batch and "no-requeue" not in given,
             stop_signal=STOP.name,
             warn_before=notice.seconds or None if notice and timing["time_limit"] else None,
             first_host_only=True,
@@ -96,6 +99,46 @@ def submit(submission: Submission, client: Client) -> Job:
 
 def print_dry_run(submission: Submission, client: Client) -> None:
     say(client.dry_run_prepared(submission).reason)
+
+
+def await_start(job: Job, given: Flags, on_waiting: str) -> JobView:
+    """Wait for as long as --immediate allows. `on_waiting` is said if it does not start at once."""
+    limit = parse_count("immediate", given["immediate"] or "1", 0) if "immediate" in given else None
+    view, pauses = job.accepted, backoff(longest=LONGEST_POLL_SECONDS, jitter=0)
+    deadline = time.monotonic() + (math.inf if limit is None else limit)
+    reports = view.state == JobState.QUEUED and "quiet" not in given and limit is None
+    if reports:
+        say(on_waiting)
+    while view.state == JobState.QUEUED:
+        if time.monotonic() >= deadline:
+            raise BadInput(f"Unable to allocate resources: Requested nodes are busy: {view.reason}")
+        time.sleep(next(pauses))
+        view = job.status()
+    if view.state != JobState.RUNNING:
+        raise BadInput(f"job {job.id} has ended before it could start: {view.reason}")
+    if reports:
+        say(f"job {job.id} has been allocated resources")
+    return view
+
+
+def _partitions(parts: Sequence[Flags], client: Client) -> Partitions:
+    """All of a job is in one pool, so it waits in those that every component accepts."""
+    lists = [Partitions(client, split_flag(p, "partition")) for p in parts if p.get("partition")]
+    partitions = lists[0] if lists else Partitions(client, [])
+    partitions.names = [name for name in partitions.names if all(name in x.names for x in lists)]
+    if any(each.names for each in lists) and not partitions.names:
+        raise BadInput(
+            "its components are in different partitions, and a job runs in one pool. "
+            "Name the same one for all."
+        )
+    if any(map(is_exclusive, parts)):  # Such scripts count on the GPUs, and need not name them.
+        partitions.keep_to_the_default()
+    for part in parts:
+        if part.get("exclusive") and not is_exclusive(part):
+            warn(f"--exclusive={part['exclusive']} is ignored: others' jobs may share its hosts.")
+        if part.get("distribution", "").lower().startswith("arbitrary"):
+            raise BadInput("--distribution=arbitrary is not supported. Use a heterogeneous job.")
+    return partitions
 
 
 def _signal_option(given: Flags) -> SignalOption | None:
@@ -138,61 +181,6 @@ def time_keywords(given: Flags, caps: list[float]) -> Keywords:
     return {"time_limit": limit, "min_runtime": least and min(least, cap)}
 
 
-def resource_keywords(
-    given: Flags, wanted: ResourceRequest, layout: TaskLayout, partitions: Partitions
-) -> Keywords:
-    """A job with GPUs that names no CPUs or memory gets its GPUs' share of the host's."""
-    nodes, memory = len(layout.tasks), _memory(given, layout)
-    names_cpus = wanted.cpus_per_task or wanted.cpus_per_gpu or wanted.cpus_per_node
-    if "exclusive" in given and not any(0 < host.gpus == layout.gpus for host in partitions.hosts):
-        warn("--exclusive is ignored: to have a host's GPUs alone, ask for all of them.")
-    models, labels = _constraints(given.get("constraint", ""), partitions)
-    labels += [f"host={'|'.join(wanted.on)}"] if wanted.on else []
-    labels += [f"host!={'|'.join(part)}" for part in _label_groups(wanted.not_on)]
-    if len(wanted.on) not in (0, nodes):
-        warn(f"--nodelist is taken as a choice: the job gets {nodes} of those.")
-    models = [*(wanted.gpu_models or models)] if layout.gpus else []
-    if models and not partitions.knows_gpu_models:
-        warn(f"the model {models[0]} in --gres or --gpus is ignored: no host names its own.")
-        models = []
-    return {
-        "gpus": layout.gpus * nodes,
-        "hosts": nodes if nodes > 1 else None,
-        "cpus": layout.cpus if names_cpus or not layout.gpus else None,
-        "memory": f"{memory}M" if memory else None,
-        "gpu_models": models,
-        "devices": wanted.devices,
-        "labels": labels,
-    }
-
-
-def dependency_keywords(given: Flags, client: Client) -> Keywords:
-    if "?" in given.get("dependency", ""):
-        raise BadInput("--dependency with ? is not supported: a job waits for all. Use commas.")
-    awaited: dict[str, list[str]] = defaultdict(list)
-    for each in split_flag(given, "dependency"):
-        kind, *jobs = (f"afterany:{each}" if each[0].isdigit() else each).split(":")
-        if kind == "singleton":
-            mine = client.jobs(user=client.whoami().user)
-            awaited["after_any"] += [j.reference for j in mine if j.name == given["job-name"]]
-        elif kind in _AWAITED and jobs:
-            awaited[_AWAITED[kind]] += _dependency_references(jobs)
-        else:
-            raise BadInput(
-                f"--dependency={each} is not supported. "
-                "Use afterok:ID, afterany:ID, afternotok:ID or singleton."
-            )
-        if kind == "aftercorr":
-            warn("--dependency=aftercorr is taken as afterok: each task waits for all.")
-    return awaited
-
-
-def _dependency_references(ids: list[str]) -> list[str]:
-    """In a dependency, an array's bare id means the whole array, even inside its first task."""
-    references = (references_of(parse_job_ids(id)) if id.isdecimal() else [id] for id in ids)
-    return [each.removesuffix("_*") for each in chain.from_iterable(references)]
-
-
 def _whole_minutes(text: str) -> int | None:
     seconds = parse_time_limit(text)
     return seconds and math.ceil(seconds / 60) * 60
@@ -205,40 +193,3 @@ def _priority(given: Flags) -> int | None:
                 raise BadInput(f"--{flag} is {text!r}. Use a whole number.")
             return sign * int(text)
     return None
-
-
-def _memory(given: Flags, layout: TaskLayout) -> MiB:
-    for flag, times in (("mem", 1), ("mem-per-cpu", layout.cpus), ("mem-per-gpu", layout.gpus)):
-        if flag in given:
-            if not (memory := parse_memory(given[flag]) * times):
-                warn(f"--{flag}={given[flag]} is ignored: it gets its share of the host's.")
-            return memory
-    return 0
-
-
-def _constraints(text: str, partitions: Partitions) -> tuple[list[str], list[str]]:
-    """A feature is a label, such as `ib` or `rack=r7`, or else a model of GPU."""
-    if re.search(r"[][*]", text):
-        raise BadInput(f"--constraint={text} is not supported. Use only names, & and |.")
-    models: list[str] = []
-    labels: list[str] = []
-    for feature in filter(None, (each.strip("() ") for each in re.split("[&,]", text))):
-        choices = feature.split("|")
-        is_label = any(label in choices for host in partitions.hosts for label in host.labels)
-        in_models = (c.lower() in h.gpu_model.lower() for c in choices for h in partitions.hosts)
-        if not is_label and any(in_models):
-            models += choices
-        elif len(choices) == 1 or "=" in feature:
-            labels.append(feature)
-        else:
-            raise BadInput(
-                f"--constraint={feature} is not supported: | chooses among GPU models, "
-                "or among one label's values, as in rack=r1|r2."
-            )
-    return models, labels
-
-
-def _label_groups(hosts: tuple[str, ...]) -> list[tuple[str, ...]]:
-    """Split the hosts into groups that each fit in one label."""
-    size = max(1, (MAX_TEXT_LENGTH - len("host!=")) // (1 + max(map(len, hosts), default=0)))
-    return [hosts[start : start + size] for start in range(0, len(hosts), size)]

@@ -3,6 +3,7 @@ import time
 
 import pytest
 
+from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.notation import (
     compress_hosts,
     expand_hosts,
@@ -11,7 +12,6 @@ from tenure.services.slurm.notation import (
     parse_time,
     parse_time_limit,
 )
-from tenure.services.slurm.running.stdio import expand_path
 
 
 def test_a_list_of_hosts_keeps_its_names_and_their_order():
