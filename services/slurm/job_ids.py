@@ -15,6 +15,8 @@ from tenure.services.client.client import Client
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.notation import own_slurm_id, tenure_id
 
+_JOB_ID = re.compile(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\+[0-9]+)?(?:\.\w+)?")
+
 
 class JobSelector(NamedTuple):
     """A job, a whole array, or some of its tasks."""
@@ -48,9 +50,7 @@ def parse_indices(text: str) -> list[int]:
 
 
 def _parse_job_id(word: str) -> JobSelector:
-    found = re.fullmatch(
-        r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\+[0-9]+)?(?:\.\w+)?", word
-    )
+    found = _JOB_ID.fullmatch(word)
     if not found:
         raise BadInput(f"Invalid job id {word}. Write 12, or 12_3 or 12_[3-5] for tasks.")
     number, tasks = int(found[1]), found[2] or found[3]

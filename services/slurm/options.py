@@ -163,7 +163,7 @@ def split_flag(given: Flags, name: str) -> list[str]:
 
 
 def split_export(text: str) -> list[str]:
-    """As in Slurm, only quotes keep a comma in an item, and they stay unless they enclose it all."""
+    """As in Slurm, only quotes keep a comma in an item, and they stay unless they enclose it."""
     items, start, open_quotes = [], 0, set[str]()
     for at, letter in enumerate(text):
         open_quotes ^= {letter} & {"'", '"'}

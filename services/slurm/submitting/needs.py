@@ -45,7 +45,7 @@ def _like_nodes(component: ComponentRequest) -> Iterator[Keywords]:
 def _selectors(component: ComponentRequest) -> list[tuple[str, ...]]:
     """What --nodelist says of each node. The job gets all that it names, or as many as it needs."""
     named, count = component.wanted.on, len(component.layout.tasks)
-    if len(named) > count:
-        named = label_groups(named)[0] if len(label_groups(named)[0]) >= count else named[:count]
+    if len(named) > count:  # It may choose among as many as fit in one selector.
+        named = named[: max(count, len(label_groups(named)[0]))]
     chosen = [(f"host={'|'.join(group)}",) for group in label_groups(named) for _ in group]
     return [*chosen, *[tuple(avoiding(named))] * (count - len(named))]

@@ -29,7 +29,7 @@ def begin_keywords(given: Flags) -> Keywords:
 
 
 def dependency_keywords(given: Flags, client: Client, before: float = float("inf")) -> Keywords:
-    """Every kind is given, so that a change replaces all. `singleton` counts jobs `before` an id."""
+    """It gives every kind, so a change replaces all. `singleton` counts jobs `before` an id."""
     if "dependency" not in given:
         return {}
     if "?" in given["dependency"]:
