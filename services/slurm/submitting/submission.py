@@ -8,6 +8,8 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import JobView
@@ -22,6 +24,8 @@ from tenure.services.slurm.messages import say, warn
 from tenure.services.slurm.notation import parse_count, parse_signal, parse_time_limit
 from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import STOP, BatchPlan, SignalOption, SlurmNotes, module_command
+from tenure.services.slurm.running.container_options import container_options
+from tenure.services.slurm.running.nextflow import is_nextflow_task
 from tenure.services.slurm.submitting import environment
 from tenure.services.slurm.submitting.layout import ComponentRequest, is_exclusive
 from tenure.services.slurm.submitting.mail import mail_keywords
@@ -64,6 +68,11 @@ def prepare_submission(
     )
     variables = environment.at_submission(given, components)
     plan = BatchPlan(notes, variables, script, tuple(command[1:]), notice)
+    plan = replace(
+        plan, container=container_options(given), is_nextflow_task=is_nextflow_task(script)
+    )
+    if plan.is_nextflow_task:  # It is requeued, and its signal is no sign that it saves its work.
+        given, notice = {k: v for k, v in given.items() if k != "no-requeue"}, None
     suited = set() if partitions.has_one_cap else components[0].suited_pools()
     timing = time_keywords(given, partitions.caps_of(suited))
     with warnings.catch_warnings(record=True, action="always") as unsent:
