@@ -43,6 +43,7 @@ class Format(Enum):
     SHELL = "saved shell", 1  # includes its workspace
     SLURM_PLAN = "Slurm plan", 1
     SLURM_NOTES = "Slurm notes", 1
+    SLURM_STEP = "Slurm step", 1
     RECIPE = "workload recipe", 1
     SEAL = "seal", 1  # of predictions
 

@@ -35,7 +35,17 @@ class JobSelector(NamedTuple):
 
 def parse_job_ids(text: str) -> list[JobSelector]:
     """`12`, `12_3`, `12_[3-5,9]`, `12+1` or `12.0`, with commas or spaces between them."""
-    return list(map(_parse_job_id, re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)))
+    return list(map(_parse_job_id, _words(text)))
+
+
+def named_steps(text: str) -> set[str]:
+    """The steps in ids such as `12.batch`, or none unless every id names one."""
+    steps = re.findall(r"\.(\w+)", text)
+    return set(steps) if len(steps) == len(_words(text)) else set()
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)
 
 
 def references_of(selectors: Sequence[JobSelector]) -> list[str]:

@@ -11,7 +11,7 @@ from tenure.services.slurm.options import HelpRequested
 
 COMMANDS = (
     *("sbatch", "srun", "salloc", "scancel", "scontrol"),
-    *("squeue", "sinfo", "sacct", "sacctmgr"),
+    *("squeue", "sinfo", "sacct", "sacctmgr", "sshare", "sprio", "sstat", "seff"),
 )
 
 

@@ -1,9 +1,17 @@
-"""Real Slurm prints what the transcripts say. With --rewrite they take what it prints."""
+"""Real Slurm prints what the transcripts say, and gives a job what Tenure gives it.
+
+With --rewrite the transcripts take what it prints.
+"""
+
+import os
+from contextlib import closing
 
 import pytest
 
-from tests.outside.real_slurm import real_slurm
-from tests.support.slurm import TRANSCRIPTS, replay
+from tests.outside.real_slurm import private_slurm, real_slurm
+from tests.outside.slurm_combinations import NODES, SLURM_LAB, TENURE_LAB, combination, outcome
+from tests.support.network import Network
+from tests.support.slurm import TRANSCRIPTS, replay, slurm_lab
 
 
 @pytest.fixture(scope="module")
@@ -19,3 +27,28 @@ def test_real_slurm_prints_the_transcript(slurm, transcript, tmp_path, request):
     if request.config.getoption("--rewrite"):
         transcript.write_text(printed)
     assert printed == transcript.read_text()
+
+
+@pytest.fixture(scope="module")
+def both(tmp_path_factory):
+    with (
+        closing(Network()) as network,
+        private_slurm(SLURM_LAB, NODES, network.head.as_root, accounting=True) as real,
+        slurm_lab(tmp_path_factory.mktemp("lab"), TENURE_LAB) as ours,
+    ):
+        yield real, ours
+
+
+def test_random_flags_give_the_same_job(both, tmp_path):
+    """SEEDS=FIRST-LAST chooses others. Tenure may run what Slurm refuses."""
+    (real, ours), compared, differences = both, 0, []
+    first, last = map(int, os.environ.get("SEEDS", "1-100").split("-"))
+    for seed in range(first, last + 1):
+        flags = combination(seed)
+        if expected := outcome(flags, tmp_path / f"slurm-{seed}", real.env, real.wrapper):
+            got, compared = outcome(flags, tmp_path / f"tenure-{seed}", ours.env), compared + 1
+            if got != expected:
+                pairs = got and {k: (v, got[k]) for k, v in expected.items() if v != got[k]}
+                differences.append(f"{' '.join(flags)}: {pairs or 'refused'}")
+    print(f"{compared} compared, and {len(differences)} differ", *differences, sep="\n")
+    assert compared and not differences

@@ -3,17 +3,16 @@
 import math
 import os
 import time
-from collections.abc import Callable
-from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
-from tenure.schemas.jobs import Outcome
-from tenure.services.slurm.job_ids import parse_job_ids
-from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs, uid_of
-from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width
-from tenure.services.slurm.messages import warn
-from tenure.services.slurm.notation import format_elapsed, format_memory, format_time, parse_time
-from tenure.services.slurm.options import CLUSTER, ONE_CLUSTER, FlagParser, Flags, flags, split_flag
+from tenure.services.slurm.job_ids import client_for, named_steps, parse_job_ids, references_of
+from tenure.services.slurm.listing import as_json
+from tenure.services.slurm.listing.accounting import FIELDS, OF_TASKS, SIZES, column, in_units
+from tenure.services.slurm.listing.jobs import SlurmJob, parse_states, select_jobs
+from tenure.services.slurm.listing.steps import MeasuredJob, SlurmStep
+from tenure.services.slurm.listing.tables import print_accounting_table
+from tenure.services.slurm.notation import parse_time
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags, split_flag
 
 OPTIONS = FlagParser(
     "sacct [FLAGS]",
@@ -21,100 +20,26 @@ OPTIONS = FlagParser(
     flags("N/nodelist= s/state="),
     flags("S/starttime= E/endtime= X/allocations array L/allclusters v/verbose"),
     flags("o/format= fields= b/brief l/long e/helpformat n/noheader p/parsable P/parsable2"),
-    flags("delimiter="),
+    flags("delimiter= units= noconvert json"),
     ONE_CLUSTER,
     flags("D/duplicates", ignored="it shows each job's last run. `tenure job` shows all"),
     flags("T/truncate", ignored="times are whole"),
-    flags("units= noconvert", ignored="each size has the largest unit that divides it"),
     flags("q/qos= g/group= W/wckeys=", refused="jobs cannot be chosen by it", unless="normal"),
-    flags("json yaml", refused="use `tenure jobs --all --json`"),
+    flags("yaml", refused="use --json"),
     lists="jobs format user",
     same="uid=user fields=format accounts=account",
 )
 FORMATS = {
     "brief": "JobID,State,ExitCode",
-    "long": "JobID,JobIDRaw,JobName,Partition,AllocCPUS,Elapsed,State,ExitCode,ReqMem,AllocTRES",
+    "long": (
+        "JobID,JobIDRaw,JobName,Partition,MaxRSS,AveRSS,AveCPU,NTasks,AllocCPUS,Elapsed,State,"
+        "ExitCode,ReqMem,AllocTRES"
+    ),
 }
 DEFAULT_FORMAT = "JobID,JobName,Partition,Account,AllocCPUS,State,ExitCode"
-_TRES = "billing cpu gres/gpu mem node"
-Value = Callable[[SlurmJob], object]
-
-
-class _Field(NamedTuple):
-    """A negative width is aligned left. `of_script` is for the row of the `.batch` step."""
-
-    width: int
-    of_job: Value
-    of_script: Value | None = None
-
-
-def _blank(_: SlurmJob) -> str:
-    return ""
-
-
-def _state(entry: SlurmJob) -> str:
-    """A stopping run shows as RUNNING, as it may yet be requeued, unless it was cancelled."""
-    job, state = entry.job, entry.state
-    if state == "COMPLETING":
-        state = "CANCELLED" if job.outcome == Outcome.CANCELLED else "RUNNING"
-    uid = state == "CANCELLED" and job.cancelled_by and uid_of(job.cancelled_by)
-    return f"{state} by {uid}" if uid else state
-
-
-def _script_state(entry: SlurmJob) -> str:
-    is_signalled = not entry.script_exit_code.endswith(":0") or entry.state == "TIMEOUT"
-    return "CANCELLED" if is_signalled else _state(entry).split()[0]
-
-
-def _limit(entry: SlurmJob, write: Callable[[float], object]) -> object:
-    return "UNLIMITED" if entry.job.time_limit is None else write(entry.job.time_limit)
-
-
-FIELDS = {
-    "JobID": _Field(-12, lambda e: e.id, lambda e: f"{e.id}.batch"),
-    "JobIDRaw": _Field(-12, lambda e: e.raw_id, lambda e: f"{e.raw_id}.batch"),
-    "JobName": _Field(10, lambda e: e.job.name, lambda e: "batch"),
-    "Comment": _Field(14, lambda e: e.job.comment, _blank),
-    "User": _Field(9, lambda e: e.job.user, _blank),
-    "UID": _Field(6, lambda e: uid_of(e.job.user), _blank),
-    "Account": _Field(10, lambda e: e.job.budget),
-    "Partition": _Field(10, lambda e: e.partition, _blank),
-    "QOS": _Field(10, lambda e: "normal", _blank),
-    "Cluster": _Field(10, lambda e: CLUSTER),
-    "Priority": _Field(10, lambda e: e.job.priority, _blank),
-    "WCKey": _Field(10, lambda e: e.notes.wckey if e.notes else "", _blank),
-    "WorkDir": _Field(20, lambda e: e.folder, _blank),
-    "State": _Field(10, _state, _script_state),
-    "Reason": _Field(22, lambda e: "None" if e.started else e.reason, _blank),
-    "ExitCode": _Field(8, lambda e: e.exit_code, lambda e: e.script_exit_code),
-    "Restarts": _Field(8, lambda e: e.restarts, _blank),
-    "Submit": _Field(19, lambda e: format_time(e.job.submitted)),
-    "Eligible": _Field(19, lambda e: format_time(e.eligible)),
-    "Start": _Field(19, lambda e: format_time(e.started or e.job.ended)),
-    "End": _Field(19, lambda e: format_time(e.job.ended)),
-    "Elapsed": _Field(10, lambda e: format_elapsed(e.elapsed)),
-    "ElapsedRaw": _Field(10, lambda e: e.elapsed),
-    "Timelimit": _Field(10, lambda e: _limit(e, format_elapsed), _blank),
-    "TimelimitRaw": _Field(10, lambda e: _limit(e, lambda s: math.ceil(s / 60)), _blank),
-    "CPUTime": _Field(10, lambda e: format_elapsed(e.elapsed * e.cpus)),
-    "CPUTimeRAW": _Field(10, lambda e: e.elapsed * e.cpus),
-    "NodeList": _Field(15, lambda e: e.nodelist or "None assigned", lambda e: e.hosts[0]),
-    "NNodes": _Field(8, lambda e: e.nodes, lambda e: 1),
-    "AllocNodes": _Field(10, lambda e: len(e.hosts), lambda e: 1),
-    "NTasks": _Field(8, _blank, lambda e: 1),
-    "AllocCPUS": _Field(10, lambda e: e.cpus, lambda e: e.cpus_per_node),
-    "NCPUS": _Field(10, lambda e: e.cpus, lambda e: e.cpus_per_node),
-    "ReqCPUS": _Field(8, lambda e: e.cpus, lambda e: e.cpus_per_node),
-    "ReqMem": _Field(10, lambda e: format_memory(e.memory_per_node * e.nodes), _blank),
-    "ReqTRES": _Field(10, lambda e: e.tres(_TRES), _blank),
-    "AllocTRES": _Field(10, lambda e: e.tres(_TRES) if e.started else "", _blank),
-}
-# These show what they would in a Slurm that has no accounting plugin.
-UNMEASURED = {
-    **dict.fromkeys(("TotalCPU", "UserCPU", "SystemCPU"), _Field(10, lambda e: format_elapsed(0))),
-    **dict.fromkeys(("MaxRSS", "AveRSS", "MaxVMSize", "AveVMSize", "AveCPU"), _Field(10, _blank)),
-    **dict.fromkeys(("MaxDiskRead", "MaxDiskWrite"), _Field(12, _blank)),
-}
+# Tools poll thousands of jobs for these fields, and each job's steps would cost a request.
+POLLED_FIELDS = {"JobID", "JobIDRaw", "State", "NodeList"}
+MAX_POLLED_WITH_STEPS = 20
 
 
 def run(words: list[str]) -> None:
@@ -122,32 +47,37 @@ def run(words: list[str]) -> None:
     if others:
         raise BadInput(f"Unknown arguments: {' '.join(others)}. Name jobs with -j.")
     if "helpformat" in given:
-        print("\n".join(sorted(FIELDS | UNMEASURED)))
+        print("\n".join(sorted(FIELDS)))
         return
     usual = [FORMATS[style] for style in FORMATS if style in given]
     asked = ",".join([*usual, *split_flag(given, "format")])
     items = (asked or os.environ.get("SACCT_FORMAT") or DEFAULT_FORMAT).split(",")
-    headings, fields = zip(*(_column(item) for item in items if item), strict=True)
-    entries = _entries(given)
-    if {"JobID", "JobIDRaw"}.intersection(heading.title for heading in headings) == {"JobIDRaw"}:
+    headings, fields = zip(*(column(item) for item in items if item), strict=True)
+    titles, entries, ids = [each.title for each in headings], _entries(given), given.get("jobs", "")
+    if {"JobID", "JobIDRaw"}.intersection(titles) == {"JobIDRaw"}:
         entries = _with_whole_arrays(entries)
+    client, named = client_for(*references_of(parse_job_ids(ids))), named_steps(ids)
+    jobs = [MeasuredJob(entry, client) for entry in entries]
+    is_polling = len(jobs) > MAX_POLLED_WITH_STEPS and POLLED_FIELDS.issuperset(titles)
+
+    def steps_of(job: MeasuredJob) -> list[SlurmStep]:
+        steps = [] if "allocations" in given else job.script_step if is_polling else job.steps
+        return [step for step in steps if not named or step.record.step in named]
+
+    def cells(row: MeasuredJob | SlurmStep, has_steps: bool = False) -> list[str]:
+        pairs = zip(titles, fields, strict=True)
+        texts = [(t, "" if has_steps and t in OF_TASKS else str(f.value(row))) for t, f in pairs]
+        unit = given.get("units")
+        return [in_units(text, unit) if unit and t in SIZES else text for t, text in texts]
+
+    if "json" in given:
+        as_json.print_json("jobs", (as_json.in_accounts(job, steps_of(job)) for job in jobs))
+        return
     rows = []
-    for entry in entries:
-        rows.append([field.of_job(entry) for field in fields])
-        if "allocations" not in given and entry.hosts and entry.notes and entry.notes.is_batch:
-            rows.append([(field.of_script or field.of_job)(entry) for field in fields])
+    for job in jobs:
+        steps = steps_of(job)
+        rows += [*([] if named and steps else [cells(job, bool(steps))]), *map(cells, steps)]
     print_accounting_table(headings, rows, given)
-
-
-def _column(item: str) -> tuple[Heading, _Field]:
-    start = item.partition("%")[0].strip().lower()
-    every = FIELDS | UNMEASURED
-    names = sorted(name for name in every if start and name.lower().startswith(start))
-    if not names:
-        raise BadInput(f'Invalid field requested: "{item}". `sacct --helpformat` lists them.')
-    if names[0] in UNMEASURED:
-        warn(f"{names[0]} is not recorded here. See `tenure usage --job ID`.")
-    return with_width(Heading(names[0], every[names[0]].width), item), every[names[0]]
 
 
 def _entries(given: Flags) -> list[SlurmJob]:
@@ -163,7 +93,7 @@ def _entries(given: Flags) -> list[SlurmJob]:
         for entry in select_jobs(given, names, start, fold="array" not in given)
         if entry.job.submitted <= end
         and (entry.job.ended or now) >= start
-        and (not states or _state(entry).split()[0] in states)
+        and (not states or entry.accounting_state in states)
     ]
 
 

@@ -1,10 +1,9 @@
 """`sacctmgr list user`: the accounts that the caller may use, which Snakemake asks for."""
 
-from tenure.schemas.config.cluster import is_within
 from tenure.schemas.errors import BadInput
-from tenure.schemas.http.people import Role
 from tenure.services.client.client import Client
 from tenure.services.slurm.job_ids import tenure_users
+from tenure.services.slurm.listing.budgets import budgets_of
 from tenure.services.slurm.listing.tables import Heading, print_accounting_table, with_width
 from tenure.services.slurm.options import CLUSTER, FlagParser, flags, split_flag
 
@@ -26,11 +25,7 @@ def run(words: list[str]) -> None:
     token = client.whoami()
     if set(tenure_users(client, [*users, *split_flag(given, "user")])) - {token.user}:
         raise BadInput("only your own accounts can be listed. See `tenure token list`.")
-    budgets = [budget.name for budget in client.budgets()]
-    leaves = [b for b in budgets if not any(other.startswith(f"{b}/") for other in budgets)]
-    is_admin = token.role == Role.ADMIN
-    subtrees = (*token.budgets, *token.manages)
-    mine = [b for b in leaves if is_admin or any(is_within(b, own) for own in subtrees)]
+    mine = budgets_of(token, client.budgets())
     items = split_flag(given, "format") or ["Cluster", "Account", "User"]
     headings = [with_width(Heading(item.split("%")[0].capitalize(), WIDTH), item) for item in items]
     records = ({"Cluster": CLUSTER, "Account": budget, "User": token.user} for budget in mine)

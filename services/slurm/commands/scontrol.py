@@ -9,16 +9,16 @@ from collections.abc import Callable, Iterator
 
 from tenure.schemas.errors import BadInput
 from tenure.services.slurm.notation import compress_hosts, expand_hosts, sorted_hosts
-from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, flags
+from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags
 
 OPTIONS = FlagParser(
     "scontrol show job|partition|node|config|hostnames|hostlist [NAME]\n"
     "       scontrol hold|release|requeue ID...\n"
     "       scontrol update JobId=ID KEY=VALUE...\n"
     "       scontrol ping",
-    flags("o/oneliner d/details a/all Q/quiet v/verbose"),
+    flags("o/oneliner d/details a/all Q/quiet v/verbose json"),
     ONE_CLUSTER,
-    flags("json yaml", refused="use `tenure job ID --json` or `tenure hosts --json`"),
+    flags("yaml", refused="use --json"),
 )
 HOST_LISTS: dict[str, Callable[[list[str]], list[str]]] = {
     "hostnames": lambda hosts: hosts,
@@ -33,7 +33,7 @@ def run(words: list[str]) -> None:
     given, others = OPTIONS.read(words)
     verb, *rest = others or [""]
     if verb.lower() == "show" and rest:
-        for line in _show([*rest[0].split("=", 1), *rest[1:]], "oneliner" in given):
+        for line in _show([*rest[0].split("=", 1), *rest[1:]], given):
             print(line)
     elif verb.lower() in (*VERBS, "ping"):
         from tenure.services.slurm import job_control
@@ -46,7 +46,7 @@ def run(words: list[str]) -> None:
         )
 
 
-def _show(words: list[str], on_one_line: bool) -> Iterator[str]:
+def _show(words: list[str], given: Flags) -> Iterator[str]:
     start, name = words[0].lower(), ",".join(words[1:])
     matches = (each for each in (*HOST_LISTS, *ENTITIES) if each.startswith(start))
     entity = next(matches, "") if len(start) > 2 else ""
@@ -57,7 +57,10 @@ def _show(words: list[str], on_one_line: bool) -> Iterator[str]:
     elif entity:
         from tenure.services.slurm.listing import descriptions
 
-        yield from descriptions.show(entity, name, on_one_line)
+        if "json" in given:
+            descriptions.print_as_json(entity, name)
+        else:
+            yield from descriptions.show(entity, name, "oneliner" in given)
     else:
         raise BadInput(
             f"`scontrol show {words[0]}` is not supported. "

@@ -7,7 +7,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView
 from tenure.services.client.client import Client
-from tenure.services.slurm.listing import nodes
+from tenure.services.slurm.listing import as_json, nodes
 from tenure.services.slurm.listing.tables import Field, TableFormat
 from tenure.services.slurm.notation import compress_hosts, expand_hosts, sorted_hosts
 from tenure.services.slurm.options import (
@@ -27,7 +27,8 @@ OPTIONS = FlagParser(
     ONE_CLUSTER,
     flags("T/reservation", refused="see `tenure why` for a job's, and `tenure hosts`"),
     flags("i/iterate=", refused="use `watch sinfo`"),
-    flags("json yaml", refused="use `tenure hosts --json`"),
+    flags("json"),
+    flags("yaml", refused="use --json"),
 )
 # The first format whose flags are all given is used. {P} and {N} are the widths of names.
 FORMATS = {
@@ -122,6 +123,9 @@ def run(words: list[str]) -> None:
         raise BadInput(f"Unknown arguments: {' '.join(others)}. Name hosts with -n.")
     given = env_flags("SINFO_", "partition sort" + ("" if given else " format")) | given
     pools = _pools(Client(), given)
+    if "json" in given:
+        as_json.print_json("nodes", (as_json.of_node(host) for row in pools for host in row.hosts))
+        return
     widths = {
         "P": max([9, *(len(row.pool) + row.is_default for row in pools)]),
         "N": max([9, *(len(host.name) for row in pools for host in row.hosts)]),

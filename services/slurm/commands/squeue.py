@@ -29,12 +29,12 @@ OPTIONS = FlagParser(
     "squeue [FLAGS]",
     flags("j/jobs= job= u/user= users= me n/name= A/account= p/partition= w/nodelist= t/states="),
     flags("o/format= O/Format= l/long start h/noheader r/array S/sort= a/all only-job-state"),
-    flags("noconvert local hide v/verbose P/priority"),
+    flags("noconvert local hide v/verbose P/priority json"),
     ONE_CLUSTER,
     flags("q/qos= R/reservation= L/licenses=", refused="no job has one", unless="normal"),
     flags("i/iterate=", refused="use `watch squeue`"),
-    flags("s/steps?", refused="steps are not recorded"),
-    flags("json yaml", refused="use `tenure jobs --json`"),
+    flags("s/steps?", refused="use `sacct -j ID` or `sstat -a -j ID`"),
+    flags("yaml", refused="use --json"),
     same="job=jobs users=user",
 )
 FORMATS = {
@@ -116,7 +116,12 @@ def run(words: list[str]) -> None:
     entries = _entries(given, " ".join((given.get("jobs", ""), *others)).strip())
     order = list(STATE_CODES)
     entries.sort(key=lambda e: (e.partition, order.index(e.state), e.job.held, -e.job.priority))
-    form.print(entries, default_order="S" if "start" in given else "")
+    if "json" in given:
+        from tenure.services.slurm.listing import as_json
+
+        as_json.print_json("jobs", map(as_json.in_queue, entries))
+    else:
+        form.print(entries, default_order="S" if "start" in given else "")
 
 
 def _entries(given: Flags, ids: str) -> list[SlurmJob]:

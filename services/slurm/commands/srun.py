@@ -29,10 +29,9 @@ def run(words: list[str]) -> int:
         SRUN.check(given)
     (given, command), request = parts[0], step_request(parts)
     job = given.get("jobid") or os.environ.get("SLURM_JOB_ID")
-    if not job and request.later:
-        raise BadInput("a heterogeneous job is not supported. Use an srun for each part.")
     if not job:
-        return _in_a_new_job(merged({"job-name": Path(command[0]).name}, given), request)
+        given = merged({"job-name": Path(command[0]).name}, given)
+        return _in_a_new_job(given, [each for each, _ in parts[1:]], request)
     if "test-only" in given:
         raise BadInput("--test-only is for a new job, and this would be a step. Leave it out.")
     if job == str(own_slurm_id()) and os.environ.get("TENURE_HOST_RANK") == "0":
@@ -61,13 +60,13 @@ def _run_remotely(job: int, request: StepRequest) -> int:
     return monitor.run([task], 0)
 
 
-def _in_a_new_job(given: Flags, request: StepRequest) -> int:
+def _in_a_new_job(given: Flags, later: list[Flags], request: StepRequest) -> int:
     # These load here so that a step in the caller's own job starts faster.
     from tenure.services.client.exec_client import ExecClient
     from tenure.services.slurm.submitting import submission
 
     client = ExecClient()
-    prepared = submission.prepare_submission(given, b"", request.command, client)
+    prepared = submission.prepare_submission(given, b"", request.command, client, later)
     if "test-only" in given:
         submission.print_dry_run(prepared, client)
         return 0

@@ -9,7 +9,7 @@ from tenure.schemas.http.jobs import JobView
 from tenure.schemas.limits import MAX_ARRAY_TASKS
 from tenure.services.client.client import Client
 from tenure.services.slurm.job_ids import parse_job_ids
-from tenure.services.slurm.listing import nodes
+from tenure.services.slurm.listing import as_json, nodes
 from tenure.services.slurm.listing.jobs import MIN_JOB_AGE_SECONDS, SlurmJob, select_jobs, uid_of
 from tenure.services.slurm.messages import printable
 from tenure.services.slurm.notation import (
@@ -52,14 +52,30 @@ def show(entity: str, name: str, on_one_line: bool) -> Iterator[str]:
         yield " ".join(lines) if on_one_line else "\n   ".join(lines) + "\n"
 
 
+def print_as_json(entity: str, name: str) -> None:
+    if entity.startswith("job"):
+        as_json.print_json("jobs", map(as_json.in_queue, _find_jobs(name)))
+    elif entity.startswith("node"):
+        as_json.print_json("nodes", map(as_json.of_node, _find_hosts(name)))
+    else:
+        raise BadInput("--json is for jobs and nodes. Leave it out, or use `sinfo --json`.")
+
+
+def _find_jobs(ids: str) -> list[SlurmJob]:
+    return select_jobs({}, parse_job_ids(ids), time.time() - MIN_JOB_AGE_SECONDS, fold=True)
+
+
+def _find_hosts(names: str) -> list[HostView]:
+    wanted = expand_hosts(names)
+    return [host for host in Client().hosts() if not wanted or host.name in wanted]
+
+
 def _jobs(ids: str) -> list[list[str]]:
-    since = time.time() - MIN_JOB_AGE_SECONDS
-    return [_describe_job(entry) for entry in select_jobs({}, parse_job_ids(ids), since, fold=True)]
+    return list(map(_describe_job, _find_jobs(ids)))
 
 
 def _nodes(names: str) -> list[list[str]]:
-    wanted, hosts = expand_hosts(names), Client().hosts()
-    return [_describe_node(host) for host in hosts if not wanted or host.name in wanted]
+    return list(map(_describe_node, _find_hosts(names)))
 
 
 def _pools(name: str) -> list[list[str]]:

@@ -73,18 +73,18 @@ class SlurmJob:
     """One job, the waiting tasks of an array, or the component `group` of a heterogeneous job."""
 
     def __init__(self, job: JobSummary, now: float, group: int | None = None) -> None:
-        self.job, self._now, self.group = job, now, group
+        self.job, self.now, self.group = job, now, group
         self.raw_id = job.id if job.indices else slurm_id(job.id, job.array)
 
     def for_its_array(self) -> "SlurmJob":
-        entry = SlurmJob(self.job, self._now, self.group)
+        entry = SlurmJob(self.job, self.now, self.group)
         entry.raw_id = self.job.array or self.raw_id
         return entry
 
     def components(self) -> list["SlurmJob"]:
         if not (self.job.roles and self.notes and self.notes.later_layouts):
             return [self]
-        return [SlurmJob(self.job, self._now, group) for group in range(len(self.notes.layouts))]
+        return [SlurmJob(self.job, self.now, group) for group in range(len(self.notes.layouts))]
 
     @property
     def id(self) -> str:
@@ -113,6 +113,13 @@ class SlurmJob:
         if job.out_of_memory:
             return "OUT_OF_MEMORY"
         return _FAILURES.get(job.outcome or Outcome.FINISHED, "FAILED")
+
+    @property
+    def accounting_state(self) -> str:
+        """A stopping run shows as RUNNING, as it may yet be requeued, unless it was cancelled."""
+        if (state := self.state) != "COMPLETING":
+            return state
+        return "CANCELLED" if self.job.outcome == Outcome.CANCELLED else "RUNNING"
 
     @property
     def reason(self) -> str:
@@ -219,7 +226,11 @@ class SlurmJob:
 
     @property
     def elapsed(self) -> int:
-        return max(0, int((self.job.ended or self._now) - self.started)) if self.started else 0
+        return max(0, int((self.job.ended or self.now) - self.started)) if self.started else 0
+
+    @property
+    def waited(self) -> float:
+        return (self.started or self.job.ended or self.now) - self.eligible
 
     @property
     def restarts(self) -> int:
@@ -232,8 +243,7 @@ class SlurmJob:
 
     @property
     def script_exit_code(self) -> str:
-        code = self.job.exit_code or 0
-        return f"0:{code - 128}" if code in _SIGNAL_EXIT_CODES else f"{code}:0"
+        return format_exit_code(self.job.exit_code or 0)
 
     @cached_property
     def notes(self) -> SlurmNotes | None:
@@ -264,6 +274,10 @@ class SlurmJob:
         variables = {f"SLURM_{name}": str(value) for name, value in known.items()}
         variables |= {"SLURMD_NODENAME": self.hosts[0]} if self.hosts else {}
         return str(Path(self.folder, expand_path(getattr(self.notes, stream), variables)))
+
+
+def format_exit_code(code: int) -> str:
+    return f"0:{code - 128}" if code in _SIGNAL_EXIT_CODES else f"{code}:0"
 
 
 def uid_of(user: str) -> str:

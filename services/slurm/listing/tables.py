@@ -40,8 +40,10 @@ class Column(NamedTuple, Generic[T]):
 
 
 class TableFormat(Generic[T]):
-    def __init__(self, fields: Sequence[Field[T]], given: Flags, default: str) -> None:
-        self._fields, self._given = fields, given
+    def __init__(
+        self, fields: Sequence[Field[T]], given: Flags, default: str, is_dated: bool = True
+    ) -> None:
+        self._fields, self._given, self._is_dated = fields, given, is_dated
         if "Format" in given:
             self.columns = [self._parse_long(item) for item in given["Format"].split(",") if item]
         else:
@@ -50,7 +52,7 @@ class TableFormat(Generic[T]):
     def print(self, rows: list[T], default_order: str) -> None:
         self._sort(rows, self._given.get("sort", default_order))
         if "noheader" not in self._given:
-            if "long" in self._given:
+            if "long" in self._given and self._is_dated:
                 print(time.ctime())
             print("".join(c.cell(c.field.title, is_title=True) for c in self.columns))
         for row in rows:

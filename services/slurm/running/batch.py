@@ -32,6 +32,7 @@ from tenure.services.slurm.running.allocator import StepAllocator
 from tenure.services.slurm.running.container import Container
 from tenure.services.slurm.running.nextflow import NextflowTask
 from tenure.services.slurm.running.stdio import appends, open_output
+from tenure.services.slurm.running.step_log import StepLog
 from tenure.services.slurm.running.step_server import (
     SUBMITTER_DONE,
     Event,
@@ -40,6 +41,7 @@ from tenure.services.slurm.running.step_server import (
     StepEnded,
     StepServer,
 )
+from tenure.services.slurm.step_records import Use, wait_and_measure
 
 SUBMITTER_SECONDS = 120  # for the submitting srun to start its step, and later to finish
 LAST_STEPS_SECONDS = 5
@@ -66,8 +68,11 @@ class BatchJob:
         for number in (STOP, signal.SIGTERM, SUBMITTER_DONE):
             signal.signal(number, lambda number, _: self._events.put(number))
         for_steps = None if plan.script else plan.container
-        allocator = StepAllocator(components)
-        self._server = StepServer(allocator, self._variables, self._events.put, for_steps)
+        allocator, self._log = StepAllocator(components), StepLog(components)
+        self._use: Use | None = None
+        self._server = StepServer(
+            allocator, self._log, self._variables, self._events.put, for_steps
+        )
         self._child: process_tree.Process | None = None
         self._container: Container | None = None
         self._nextflow: NextflowTask | None = None
@@ -83,11 +88,14 @@ class BatchJob:
             self._nextflow = NextflowTask(self._plan.script)
             if os.environ["TENURE_RUN"] != "1" and (code := self._nextflow.resume()) is not None:
                 return code
+        if self._plan.notes.is_batch:
+            self._log.begin_script()
         script = self._start(spool / "slurm_script")
         self._child = process_tree.inspect(script.pid)
 
         def watch() -> None:
-            self._events.put(StepEnded(SCRIPT, shell_exit_code(script.wait())))
+            code, self._use = wait_and_measure(script)
+            self._events.put(StepEnded(SCRIPT, shell_exit_code(code)))
 
         threading.Thread(target=watch, daemon=True).start()
         while self._has_time() and (self._code is None or self._is_still_stopping()):
@@ -223,6 +231,8 @@ class BatchJob:
         deadline = time.monotonic() + LAST_STEPS_SECONDS
         while self._server.is_busy and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
+        if self._use and self._code is not None and self._plan.notes.is_batch:
+            self._log.end_script(self._code, self._use)
         if self._container:
             self._container.close()
         return 128 + signal.SIGKILL if self._code is None else self._code

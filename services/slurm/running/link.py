@@ -12,6 +12,7 @@ from contextlib import suppress
 import msgspec
 
 from tenure.schemas.frozen import Frozen
+from tenure.services.slurm.step_records import Use
 
 
 class LinkAddress(Frozen, frozen=True):
@@ -64,6 +65,7 @@ class Abort(Frozen, frozen=True, tag=True):
 class TaskEnded(Frozen, frozen=True, tag=True):
     rank: int
     code: int
+    use: Use | None = None
 
 
 LinkMessage = Hello | Fence | Fetch | Fetched | RankState | Abort | TaskEnded

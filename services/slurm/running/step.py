@@ -29,6 +29,7 @@ from tenure.services.slurm.running.stdio import appends, open_output
 from tenure.services.slurm.running.step_server import StepRefused
 from tenure.services.slurm.running.tasks import SPEC_VARIABLE, TaskSpec
 from tenure.services.slurm.running.watch import StepWatch
+from tenure.services.slurm.step_records import Use
 
 STEP_VARIABLE = f"{PREFIX}STEP"
 HOSTS_AT_ONCE = 32
@@ -75,11 +76,11 @@ def run_step(request: StepRequest) -> int:
         timer.daemon = True
         timer.start()
     try:
-        code = _Step(request, placed).run(monitor)
+        ended = _Step(request, placed).run(monitor)
     except OSError as error:
         raise BadInput(f"cannot open {error.filename}: {error.strerror}.") from error
-    server.send(step_server.StepEnded(placed.number, code))
-    return code
+    server.send(ended)
+    return ended.code
 
 
 def _forward_signals(messages: Iterator[step_server.Message], monitor: TaskMonitor) -> None:
@@ -102,7 +103,7 @@ class _Step:
         self._variables = self._variables_of(0)
         self._append = appends(request.open_mode, placed.variables)
 
-    def run(self, monitor: TaskMonitor) -> int:
+    def run(self, monitor: TaskMonitor) -> step_server.StepEnded:
         request = self._request
         os.chdir(request.folder)
         source = os.open(expand_path(request.input, self._variables), 0) if request.input else 0
@@ -120,7 +121,12 @@ class _Step:
             raise Unavailable(f"the step could not start on all its hosts: {errors[0]}")
         fed = None if request.has_terminal and isinstance(tasks[0], LocalTask) else source
         code = monitor.run(tasks, fed, request.one_fails_all, watch.start_waiting)
-        return watch.code or code
+        uses = watch.uses(sum(map(len, self._ranks))) if link else {}
+        pairs = zip(self._hosts, self._ranks, strict=True)
+        local = (rank for host, own in pairs if host == os.environ["TENURE_HOST"] for rank in own)
+        total, here = sum(uses.values(), Use()), sum(filter(None, map(uses.get, local)), Use())
+        code = watch.code or code
+        return step_server.StepEnded(self._placed.number, code, total if uses else None, here)
 
     def _variables_of(self, number: int) -> dict[str, str]:
         part = self._request.parts[number]

@@ -88,9 +88,10 @@ def _request(given: Flags, command: list[str], group: int | None) -> StepRequest
         is_launcher=is_launcher,
         group=group,
     )
+    name = given.get("job-name") or Path(command[0]).name
     source, output = given.get("input", "all"), given.get("output", "")
     return StepRequest(
-        placement=PlaceStep(_resources(given), sharing, container_options(given)),
+        placement=PlaceStep(_resources(given), sharing, container_options(given), name=name),
         command=command,
         folder=str(Path(given.get("chdir", ".")).absolute()),
         names=list(exported),

@@ -28,7 +28,9 @@ from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
 from tenure.services.slurm.running.container_options import ContainerOptions
+from tenure.services.slurm.running.step_log import StepLog
 from tenure.services.slurm.running.variables import VISIBLE
+from tenure.services.slurm.step_records import Use
 
 SUBMITTER_DONE = SIGHUP  # The srun that submitted a job sends this once it has all the output.
 CONNECT_SECONDS = 60  # A step may start before the main process listens.
@@ -40,6 +42,7 @@ class PlaceStep(Frozen, frozen=True, tag="Ask"):
     sharing: SharingOptions = msgspec.field(name="manner")
     container: ContainerOptions | None = None
     later: tuple["PlaceStep", ...] = ()  # the other parts of a heterogeneous step
+    name: str = ""
 
 
 class StepPlaced(Frozen, frozen=True, tag="Placed"):
@@ -67,6 +70,8 @@ class Requeued(Frozen, frozen=True, tag="Requeued"):
 class StepEnded(Frozen, frozen=True, tag="Ended"):
     step: int
     code: int
+    use: Use | None = None
+    use_on_first_host: Use = Use()
 
 
 Message = PlaceStep | StepPlaced | StepRefused | SendSignal | Requeued | StepEnded
@@ -92,13 +97,14 @@ class StepServer:
     def __init__(
         self,
         allocator: StepAllocator,
+        log: StepLog,
         variables: dict[str, str],
         notify: Callable[[Event], None],
         container: ContainerOptions | None = None,
     ) -> None:
         """`container` is for the steps that name none."""
         self._allocator, self._variables, self._notify = allocator, variables, notify
-        self._container = container
+        self._container, self._log = container, log
         self._images: dict[str, str] = {}  # by --container-name
         self._changed = threading.Condition()
         self._steps: dict[int, StepConnection] = {}
@@ -155,6 +161,7 @@ class StepServer:
                     placed = StepPlaced(number, self._variables, found, containers, visible)
                     self.steps_begun += 1
                     self._steps[placed.number] = step
+                    self._log.begin_step(number, request.name, found)
                     step.send(placed)
                     return placed
                 self._changed.wait()
@@ -184,6 +191,7 @@ class StepServer:
                 # the job is stopping, such a signal was meant for the script.
                 step.send(message)
         with self._changed:
+            self._log.end_step(placed.number, ended.code, ended.use, ended.use_on_first_host)
             del self._steps[placed.number]
             self._allocator.release(placed.allocations)
             self._changed.notify_all()

@@ -32,6 +32,7 @@ from tenure.services.slurm.running.link import LinkAddress, TaskEnded
 from tenure.services.slurm.running.mpi.service import MpiService
 from tenure.services.slurm.running.mpi.world import World
 from tenure.services.slurm.running.uplink import Uplink
+from tenure.services.slurm.step_records import Use, wait_and_measure
 
 if TYPE_CHECKING:
     from tenure.services.slurm.running.container import Container
@@ -77,6 +78,7 @@ class TaskRunner:
         self._events: queue.SimpleQueue[int | tuple[int, int]] = queue.SimpleQueue()
         self._pids: dict[int, int] = {}
         self._codes: dict[int, int] = {}
+        self._uses: dict[int, Use] = {}
         self._signalled: dict[int, list[process_tree.Process]] = {}
         self._copiers: list[threading.Thread] = []
         self._files: dict[str, int] = {}
@@ -176,9 +178,13 @@ class TaskRunner:
             self._events.put((rank, error.errno or 1))
         else:
             self._pids[rank] = task.pid
-            threading.Thread(target=lambda: self._events.put((rank, task.wait()))).start()
+            threading.Thread(target=self._await_task, args=(rank, task)).start()
         for end in ends:
             os.close(end)
+
+    def _await_task(self, rank: int, task: subprocess.Popen[bytes]) -> None:
+        code, self._uses[rank] = wait_and_measure(task)
+        self._events.put((rank, code))
 
     def _variables(self, rank: int) -> dict[str, str]:
         spec, names = self._spec, set(self._spec.names)
@@ -257,7 +263,7 @@ class TaskRunner:
 
     def _report_end(self, rank: int, code: int) -> None:
         if self._uplink:
-            self._uplink.send(TaskEnded(rank, code))
+            self._uplink.send(TaskEnded(rank, code, self._uses.get(rank)))
 
     def _kill(self) -> None:
         any_running = self._pids.keys() - self._codes.keys()

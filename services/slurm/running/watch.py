@@ -8,19 +8,26 @@ from collections.abc import Callable
 from tenure.services.slurm.messages import print_error
 from tenure.services.slurm.running.link import Abort, LinkMessage, RankState, TaskEnded
 from tenure.services.slurm.running.remote_task import TaskMonitor
+from tenure.services.slurm.step_records import Use
+
+REPORT_SECONDS = 0.5
 
 
 class StepWatch:
     def __init__(self, monitor: TaskMonitor, wait_seconds: int) -> None:
         self.code: int | None = None  # the step's exit code, if a task's failure ended it
         self._monitor, self._wait_seconds = monitor, wait_seconds
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
+        self._uses: dict[int, Use | None] = {}
         self._in_mpi: set[int] = set()  # between MPI_Init and MPI_Finalize
         self._joined: set[int] = set()
         self._absent: TaskEnded | None = None  # the first task to end without MPI_Init
 
     def notice(self, message: LinkMessage) -> None:
         with self._lock:
+            if isinstance(message, TaskEnded):
+                self._uses[message.rank] = message.use
+                self._lock.notify_all()
             match message:
                 case Abort(reason, code):
                     self._abort(reason, code)
@@ -44,6 +51,12 @@ class StepWatch:
                 self._abort(reason, self._absent.code)
         if isinstance(message, TaskEnded):
             self.start_waiting()
+
+    def uses(self, tasks: int) -> dict[int, Use]:
+        """What each rank used. A runner's last report may come just after its exit code."""
+        with self._lock:
+            self._lock.wait_for(lambda: len(self._uses) >= tasks, REPORT_SECONDS)
+            return {rank: use for rank, use in self._uses.items() if use}
 
     def start_waiting(self) -> None:
         """Call it when any task has ended."""

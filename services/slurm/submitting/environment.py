@@ -72,8 +72,7 @@ def without_own_job(variables: Variables) -> Variables:
 
 def from_flags(given: Flags) -> Variables:
     """The variables that repeat a flag's value, such as SLURM_CPUS_PER_TASK."""
-    plain = with_plain_flags(given)
-    given = {f: plain[f] for f in ("cpus-per-task", "gpus-per-task") if f in plain} | given
+    given = with_plain_flags(given)
     variables = {f.upper().replace("-", "_"): given[f] for f in _AS_GIVEN if f in given}
     amounts = {name: parse_memory(given[f]) for f, name in _MEMORY.items() if f in given}
     variables |= {name: str(amount) for name, amount in amounts.items() if amount}
