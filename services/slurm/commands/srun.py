@@ -2,17 +2,14 @@
 
 import os
 import signal
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.jobs import JobState, Outcome
-from tenure.schemas.system.retry import backoff
-from tenure.services.slurm.messages import print_error, say
+from tenure.schemas.jobs import Outcome
+from tenure.services.slurm.messages import print_error
 from tenure.services.slurm.notation import own_slurm_id, tenure_id
 from tenure.services.slurm.options import Flags, env_flags
 from tenure.services.slurm.plan import module_command
@@ -21,11 +18,6 @@ from tenure.services.slurm.running.step import STEP_VARIABLE, StepRequest, run_s
 from tenure.services.slurm.running.step_flags import for_whole_job, parse_parts, step_request
 from tenure.services.slurm.running.step_server import SUBMITTER_DONE
 from tenure.services.slurm.submitting.flags import SRUN, SRUN_VARIABLES, merged
-
-if TYPE_CHECKING:
-    from tenure.services.client.calls.jobs import Job
-
-LONGEST_POLL_SECONDS = 1.0
 
 
 def run(words: list[str]) -> int:
@@ -37,10 +29,9 @@ def run(words: list[str]) -> int:
         SRUN.check(given)
     (given, command), request = parts[0], step_request(parts)
     job = given.get("jobid") or os.environ.get("SLURM_JOB_ID")
-    if not job and request.later:
-        raise BadInput("a heterogeneous job is not supported. Use an srun for each part.")
     if not job:
-        return _in_a_new_job(merged({"job-name": Path(command[0]).name}, given), request)
+        given = merged({"job-name": Path(command[0]).name}, given)
+        return _in_a_new_job(given, [each for each, _ in parts[1:]], request)
     if "test-only" in given:
         raise BadInput("--test-only is for a new job, and this would be a step. Leave it out.")
     if job == str(own_slurm_id()) and os.environ.get("TENURE_HOST_RANK") == "0":
@@ -69,13 +60,13 @@ def _run_remotely(job: int, request: StepRequest) -> int:
     return monitor.run([task], 0)
 
 
-def _in_a_new_job(given: Flags, request: StepRequest) -> int:
+def _in_a_new_job(given: Flags, later: list[Flags], request: StepRequest) -> int:
     # These load here so that a step in the caller's own job starts faster.
     from tenure.services.client.exec_client import ExecClient
     from tenure.services.slurm.submitting import submission
 
     client = ExecClient()
-    prepared = submission.prepare_submission(given, b"", request.command, client)
+    prepared = submission.prepare_submission(given, b"", request.command, client, later)
     if "test-only" in given:
         submission.print_dry_run(prepared, client)
         return 0
@@ -84,7 +75,7 @@ def _in_a_new_job(given: Flags, request: StepRequest) -> int:
     job = submission.submit(prepared, client)
     request = for_whole_job(request)
     try:
-        _await_start(job, "quiet" in given)
+        submission.await_start(job, given, f"job {job.id} queued and waiting for resources")
         code = _run_remotely(job.id, request)
     except (KeyboardInterrupt, TenureError):
         with suppress(TenureError):
@@ -96,17 +87,3 @@ def _in_a_new_job(given: Flags, request: StepRequest) -> int:
             return code or 1
         client.signal(job.id, SUBMITTER_DONE)
     return code
-
-
-def _await_start(job: "Job", is_quiet: bool) -> None:
-    view, pauses = job.accepted, backoff(longest=LONGEST_POLL_SECONDS, jitter=0)
-    reports = view.state == JobState.QUEUED and not is_quiet
-    if reports:
-        say(f"job {job.id} queued and waiting for resources")
-    while view.state == JobState.QUEUED:
-        time.sleep(next(pauses))
-        view = job.status()
-    if view.state != JobState.RUNNING:
-        raise BadInput(f"job {job.id} has ended before it could start: {view.reason}")
-    if reports:
-        say(f"job {job.id} has been allocated resources")

@@ -21,15 +21,18 @@ from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.containers import Invocation
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.client.own_job import own_reference
-from tenure.services.slurm.components import held_components
+from tenure.services.slurm.components import own_components
+from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.job_ids import client_for
+from tenure.services.slurm.job_variables import of_current_terms, with_grant
 from tenure.services.slurm.notation import format_time, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.allocator import StepAllocator
 from tenure.services.slurm.running.container import Container
 from tenure.services.slurm.running.nextflow import NextflowTask
-from tenure.services.slurm.running.stdio import appends, expand_path, open_output
+from tenure.services.slurm.running.stdio import appends, open_output
+from tenure.services.slurm.running.step_log import StepLog
 from tenure.services.slurm.running.step_server import (
     SUBMITTER_DONE,
     Event,
@@ -38,6 +41,7 @@ from tenure.services.slurm.running.step_server import (
     StepEnded,
     StepServer,
 )
+from tenure.services.slurm.step_records import Use, wait_and_measure
 
 SUBMITTER_SECONDS = 120  # for the submitting srun to start its step, and later to finish
 LAST_STEPS_SECONDS = 5
@@ -57,14 +61,18 @@ class BatchJob:
     def __init__(self, plan: BatchPlan) -> None:
         self._plan = plan
         job = _fetch_own_job()
-        components = held_components(plan.notes, os.environ["TENURE_HOSTS"].split(","))
-        self._variables = plan.variables | variables.of_job() | _current_variables(job)
+        components = own_components(plan.notes, job)
+        known = plan.variables | variables.of_job() | of_current_terms(job)
+        self._variables = with_grant(known, components)
         self._events: queue.SimpleQueue[Event | Outcome | int] = queue.SimpleQueue()
         for number in (STOP, signal.SIGTERM, SUBMITTER_DONE):
             signal.signal(number, lambda number, _: self._events.put(number))
         for_steps = None if plan.script else plan.container
-        allocator = StepAllocator(components)
-        self._server = StepServer(allocator, self._variables, self._events.put, for_steps)
+        allocator, self._log = StepAllocator(components), StepLog(components)
+        self._use: Use | None = None
+        self._server = StepServer(
+            allocator, self._log, self._variables, self._events.put, for_steps
+        )
         self._child: process_tree.Process | None = None
         self._container: Container | None = None
         self._nextflow: NextflowTask | None = None
@@ -80,11 +88,14 @@ class BatchJob:
             self._nextflow = NextflowTask(self._plan.script)
             if os.environ["TENURE_RUN"] != "1" and (code := self._nextflow.resume()) is not None:
                 return code
+        if self._plan.notes.is_batch:
+            self._log.begin_script()
         script = self._start(spool / "slurm_script")
         self._child = process_tree.inspect(script.pid)
 
         def watch() -> None:
-            self._events.put(StepEnded(SCRIPT, shell_exit_code(script.wait())))
+            code, self._use = wait_and_measure(script)
+            self._events.put(StepEnded(SCRIPT, shell_exit_code(code)))
 
         threading.Thread(target=watch, daemon=True).start()
         while self._has_time() and (self._code is None or self._is_still_stopping()):
@@ -220,6 +231,8 @@ class BatchJob:
         deadline = time.monotonic() + LAST_STEPS_SECONDS
         while self._server.is_busy and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
+        if self._use and self._code is not None and self._plan.notes.is_batch:
+            self._log.end_script(self._code, self._use)
         if self._container:
             self._container.close()
         return 128 + signal.SIGKILL if self._code is None else self._code
@@ -230,14 +243,6 @@ def _fetch_own_job() -> JobView | None:
     with suppress(TenureError):
         return client_for(reference).job(reference)
     return None
-
-
-def _current_variables(job: JobView | None) -> dict[str, str]:
-    """These variables are fetched at the start, since they may change while the job waits."""
-    if job is None or job.started is None:
-        return {}
-    end = {"SLURM_JOB_END_TIME": str(int(job.started + job.time_limit))} if job.time_limit else {}
-    return {"SLURM_JOB_PARTITION": job.pool, "SLURM_JOB_START_TIME": str(int(job.started))} | end
 
 
 def main() -> int:
