@@ -39,6 +39,7 @@ def both(tmp_path_factory):
         yield real, ours
 
 
+@pytest.mark.timeout(3600)
 def test_random_flags_give_the_same_job(both, tmp_path):
     """SEEDS=FIRST-LAST chooses others. Tenure may run what Slurm refuses."""
     (real, ours), compared, differences = both, 0, []

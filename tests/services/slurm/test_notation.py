@@ -12,6 +12,7 @@ from tenure.services.slurm.notation import (
     parse_time,
     parse_time_limit,
 )
+from tenure.services.slurm.options import split_export
 
 
 def test_a_list_of_hosts_keeps_its_names_and_their_order():
@@ -50,6 +51,43 @@ def test_each_form_of_a_time_limit(text, written):
 )
 def test_each_form_of_a_timestamp(text, meant):
     assert format_time(parse_time(text, time.mktime((2026, 7, 10, 12, 0, 0, 0, 0, -1)))) == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("16:00", "2026-07-10T16:00:00"),
+        ("8:15 am", "2026-07-11T08:15:00"),
+        ("midnight", "2026-07-11T00:00:00"),
+        ("teatime", "2026-07-10T16:00:00"),
+        ("tomorrow", "2026-07-11T00:00:00"),
+        ("0331", "2027-03-31T00:00:00"),
+        ("now+1hour", "2026-07-10T13:00:00"),
+    ],
+)
+def test_a_time_to_begin_is_the_next_such_one(text, meant):
+    noon = time.mktime((2026, 7, 10, 12, 0, 0, 0, 0, -1))
+    assert format_time(parse_time(text, noon, is_ahead=True)) == meant
+
+
+@pytest.mark.parametrize(
+    ("text", "items"),
+    [
+        ('A="x,y",B=a b', ['A="x,y"', "B=a b"]),
+        ("ALL,'B=1,2',", ["ALL", "B=1,2"]),
+        ("B=[1,2]", ["B=[1", "2]"]),
+        ("A=it's,B=2", ["A=it's,B=2"]),
+    ],
+)
+def test_exports_are_split_as_slurm_splits_them(text, items):
+    assert split_export(text) == items
+
+
+def test_each_pattern_in_a_files_name():
+    told = {"JOB_ID": 18, "ARRAY_JOB_ID": 9, "ARRAY_TASK_ID": 27, "RESTART_COUNT": 2, "STEP_ID": 3}
+    told = {f"SLURM_{name}": str(value) for name, value in told.items()}
+    assert expand_path("%A %3a %b %r %3J %2s %99j", told) == "9 027 7 2 018.3 03 0000000018"
+    assert expand_path(r"a\%j\\", told) == "a%j\\"
 
 
 def test_a_files_pattern_is_filled_once():

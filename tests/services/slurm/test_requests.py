@@ -1,39 +1,13 @@
 """What flags ask of Tenure, and what is said of those that cannot be honoured."""
 
-import os
+import json
+import time
 
-import msgspec
 import pytest
 
-from tenure.services.slurm.main import COMMANDS, main
+from tenure.services.slurm.main import COMMANDS
 from tests.support.live import LiveCluster, pretend_config
 from tests.support.waiting import wait_until
-
-
-@pytest.fixture
-def call(slurm, tmp_path, monkeypatch, capsys):
-    """In this process, for there are many cases."""
-    for name in [name for name in os.environ if name.startswith(("TENURE_", "SLURM_"))]:
-        monkeypatch.delenv(name)
-    monkeypatch.setenv("TENURE_HOME", str(slurm.home))
-    monkeypatch.chdir(tmp_path)
-
-    def call(line, *more):
-        name, *words = line.split()
-        return main(name, [*words, *more]), *capsys.readouterr()
-
-    return call
-
-
-@pytest.fixture
-def submitted(slurm, call):
-    def submitted(flags):
-        code, out, errors = call(f"sbatch -H --parsable --wrap=true {flags}")
-        assert code == 0, errors
-        job = slurm.client.job(int(out))
-        return msgspec.to_builtins(job) | msgspec.to_builtins(job.needs) | {"said": errors}
-
-    return submitted
 
 
 @pytest.mark.parametrize(
@@ -47,11 +21,26 @@ def submitted(slurm, call):
         ("-n 6 --ntasks-per-node 3 --gpus-per-task 2", {"gpu_count": 12, "hosts": 2}),
         ("-G 2 --cpus-per-gpu 3 --mem-per-gpu 2G", {"cpus": 6, "memory_mib": 4096}),
         ("-p gpu -n 12 --mem-per-cpu 100", {"hosts": 2, "cpus": 6, "memory_mib": 600}),
-        ("-G 8 -c 64", {"gpu_count": 8, "cpus": 64, "hosts": 0}),
+        ("-G 8 -c 64", {"gpu_count": 8, "cpus": 64, "hosts": 1}),
         ("--mem-per-cpu 1G --mem 5", {"memory_mib": 5}),
         ("-w h-2 -x h-[3-4]", {"labels": ("host=h-2", "host!=h-3|h-4")}),
         ("--nice=5 --no-requeue", {"priority": -5, "requeue": False}),
-        ("--gres=gpu:8 --exclusive --mail-type=NONE", {"said": ""}),
+        ("-N1 --exclusive --mem=0", {"gpu_count": 8, "exclusive": True, "said": ""}),
+        ("-p cpu --exclusive", {"gpu_count": 0, "cpus": 16}),
+        ("-N2 -G3 --exclusive -c 64", {"gpu_count": 16, "roles": ()}),
+        ("--gres=gpu:1 --mem=0", {"memory_mib": 458752, "said": ""}),
+        ("--gres=gpu:8 --mem=0", {"memory_mib": 524288}),
+        ("--gres=gpu:1 -n7", {"cpus": 0}),
+        ("--gres=gpu:1 -n20", {"cpus": 20}),
+        ("-G1 --mem-per-cpu=1G", {"cpus": 1, "memory_mib": 1024}),
+        ("-p cpu -n200 -c2 --overcommit", {"cpus": 2, "hosts": 1}),
+        ("-n2 --tres-per-task=cpu=3,gres/gpu=2", {"cpus": 6, "gpu_count": 4}),
+        ("--gpus-per-socket=2 --sockets-per-node=2", {"gpu_count": 4}),
+        ("-N1-2 -n16 --gpus-per-task=1", {"hosts": 2, "gpu_count": 16}),
+        ("-N1,2 -n4 --ntasks-per-node=2", {"hosts": 2}),
+        ("-w h-[1-2] -N1", {"labels": ("host=h-1|h-2",), "hosts": 1, "said": ""}),
+        ("--qos=high --hint=nomultithread --ntasks-per-core=1 --wait-all-nodes=1", {"said": ""}),
+        ("--begin=2099-01-02T03:04", {"begin": time.mktime((2099, 1, 2, 3, 4, 0, 0, 0, -1))}),
     ],
 )
 def test_flags_become_terms(submitted, flags, terms):
@@ -78,7 +67,7 @@ def test_scontrol_lengthens_a_running_jobs_limit_and_protection(slurm, call):
     slurm.client.cancel(id)
 
 
-@pytest.mark.parametrize("flag", ["--mail-user=a", "--qos=high", "--exclusive", "--mem=0"])
+@pytest.mark.parametrize("flag", ["--mail-user=<me>", "--tmp=9G", "--exclusive=user"])
 def test_a_flag_that_is_ignored_is_named(submitted, flag):
     assert f"sbatch: warning: {flag.partition('=')[0]}" in submitted(flag)["said"]
 
@@ -115,6 +104,91 @@ def test_time_is_held_against_the_caps_of_the_jobs_own_pools(call, tmp_path, mon
         assert lab.client.job(1).min_runtime == 6 * 86400
 
 
+@pytest.mark.parametrize(
+    ("flags", "nodes"),
+    [
+        ("-n9 --gpus-per-task=1", [(5, 0, ()), (4, 0, ())]),
+        ("-N2 -G3 -c2", [(2, 2, ()), (1, 2, ())]),
+        ("-p gpu -N2 -n5", [(0, 3, ()), (0, 2, ())]),
+        ("-N2 -w h-2", [(0, 1, ("host=h-2",)), (0, 1, ("host!=h-2",))]),
+        ("-G2 : -c4", [(2, 0, ()), (0, 4, ())]),
+    ],
+)
+def test_nodes_that_differ_are_roles_on_hosts_of_their_own(slurm, submitted, flags, nodes):
+    job = slurm.client.job(submitted(flags)["id"])
+    assert [(role.gpus, role.needs.cpus, role.needs.labels) for role in job.roles] == nodes
+    assert job.needs.roles_apart
+
+
+def test_a_constraint_is_labels_or_models(call, tmp_path, monkeypatch):
+    config = """
+        hosts = [
+            {name = "a", count = 2, gpus = 2, gpu_model = "NVIDIA A100", labels = ["ib", "rack=r1"]},
+            {name = "v", count = 1, gpus = 2, gpu_model = "V100", labels = ["ssd", "rack=r2"]},
+            {name = "t", count = 1, gpus = 2, gpu_model = "T4"},
+        ]
+    """
+    expected = {
+        "-G1 -C ib|ssd|tape": (("ib|ssd|tape",), ()),
+        "-G1 -C ib&(a100|h100)": (("ib",), ("a100", "h100")),
+        "-G1 -C ib&a100|ssd": (("ib|ssd", "host!=t-1"), ()),
+        "-G1 -C rack=r1|r2,!ssd": (("rack=r1|r2", "!ssd"), ()),
+        "-N2 -G2 -C [v100|a100]": ((), ("a100",)),
+        "-C v100": (("host!=a-1|a-2|t-1",), ()),
+    }
+    with LiveCluster(tmp_path, config) as lab:
+        monkeypatch.setenv("TENURE_HOME", str(lab.home))
+        for flags, terms in expected.items():
+            code, out, said = call(f"sbatch -H --parsable --wrap=: {flags}")
+            assert (code, said) == (0, "")
+            needs = lab.client.job(int(out)).needs
+            assert (needs.labels, needs.gpu_models) == terms
+
+
+def test_directives_are_split_as_slurm_splits_them_and_mail_types_add_up(slurm, call, tmp_path):
+    (tmp_path / "job.sh").write_text(
+        "#!/bin/sh\n#SBATCH -J a\\ b\\#'c \\'d' --comment=\"x # y\" # it's a comment\n"
+        "#SBATCH --mail-type=begin\n#SBATCH --mail-type=fail --mail-user=me@example.org\n"
+    )
+    job = slurm.client.job(int(call("sbatch -H --parsable --mail-type=requeue job.sh")[1]))
+    assert (job.name, job.comment) == ("a b#c 'd", "x # y")
+    assert job.options.notify == ("started", "failed", "preempted")
+    assert job.options.notify_to == "me@example.org"
+
+
+def test_scontrol_changes_what_a_job_waits_for(slurm, call, submitted):
+    first, second = submitted("")["id"], submitted("")["id"]
+    array = int(call(f"sbatch --parsable --wrap=: -a 0-3%1 -b now+1hour -d after:{first}")[1])
+
+    def after_update(settings):
+        assert call(f"scontrol update JobId={array} {settings}") == (0, "", "")
+        return call(f"squeue -hj {array} -o %i|%r|%E")[1]
+
+    waits = f"{array}_[0-3%2]|Dependency|after"
+    assert after_update("ArrayTaskThrottle=2") == f"{waits}:{first}(unfulfilled)\n"
+    assert after_update(f"Dependency=afterok:{second}") == f"{waits}ok:{second}(unfulfilled)\n"
+    assert after_update("Dependency=") == f"{array}_[0-3%2]|BeginTime|(null)\n"
+    call(f"scontrol update JobId={array} StartTime=now")
+    assert slurm.client.wait(array).state == "succeeded"
+
+
+def test_sshare_and_sprio_show_budgets_and_places_in_line(slurm, call):
+    running = slurm.client.submit(["sleep", "600"], gpus=16, budget="lab")
+    wait_until(lambda: running.status().runs, "the job to start")
+    ids = [slurm.client.submit(["true"], gpus=1, min_runtime=0, priority=n).id for n in (1, 2)]
+    assert call("sprio -h -o %i:%L")[1] == f"{ids[1]}:1\n{ids[0]}:2\n"
+    assert call("sshare -nP -A other -o account,user,normshares")[1].startswith("other||0.500000")
+    assert call("sshare -U --format Account%256 --noheader")[1].split() == ["lab", "other"]
+    lab, *_ = json.loads(call("sshare --json")[1])["shares"]
+    assert lab["name"] == "lab" and lab["fairshare"]["factor"] < 1
+    jobs = json.loads(call("squeue --json -t R")[1])["jobs"]
+    assert [(job["job_id"], job["cpus"], job["nodes"]) for job in jobs] == [
+        (running.id, 112, "h-[1-2]")
+    ]
+    nodes = json.loads(call("sinfo --json -p gpu")[1])["nodes"]
+    assert [(node["state"], node["gres_used"]) for node in nodes] == [("allocated", "gpu:8")] * 2
+
+
 def test_singleton_waits_for_the_jobs_of_that_name(submitted):
     first, _ = submitted("-J one"), submitted("-J two")
     assert [each["job"] for each in submitted("-J one -d singleton")["after"]] == [first["id"]]
@@ -126,18 +200,27 @@ def test_singleton_waits_for_the_jobs_of_that_name(submitted):
         ("sbatch -p a100", "invalid partition specified: a100. A partition is a pool, and here"),
         ("sbatch -p gpu -c 12", "at most 8 on each node, or use --partition=cpu, or ask for a GPU"),
         ("sbatch -G 1 -c 60", "set aside at most 56 for jobs with GPUs"),
-        ("sbatch -G 1 -c 60", "or ask for all of a node's 8 GPUs"),
+        ("sbatch -G 1 -c 60", "or take whole nodes with --exclusive"),
         ("sbatch -A nobody", "Use one of: lab, other"),
-        ("sbatch -N2 -G3", "Use --gpus-per-node"),
+        ("sbatch -N2 -G1", "cannot be spread over 2 nodes"),
+        ("sbatch -N1 -G16", "it needs 1 host with 16 GPUs"),
+        ("sbatch -G4 -n3 --gpus-per-task=2", "other flags ask for 6"),
+        ("sbatch --gres=gpu:1 --ntasks-per-node=2 --gpus-per-task=1", "tasks need 2 GPUs"),
+        ("sbatch --tres-per-task=license/a=1", "Write it like cpu=4"),
+        ("sbatch -p gpu : -p cpu", "in different partitions"),
+        ("sbatch -C a|", "Write it like"),
+        ("sbatch --deadline=16:00", "--deadline is not supported"),
+        ("scancel 12+1", "start and stop together"),
         ("sbatch -N1 -n4 --ntasks-per-node=2", "4 tasks do not fit 1 node"),
         ("sbatch --gres=gpu:-1", "Write it like gpu:2"),
-        ("sbatch --begin=16:00", "--begin is not supported"),
+        ("sbatch --begin=soon", "is not a time"),
         ("sbatch --partiton=x", "Did you mean --partition?"),
-        ("sbatch -d after:1", "Use afterok:ID"),
+        ("sbatch -d after:1+10", "the delay in the dependency"),
+        ("sbatch -d afterok:", "Use after:ID"),
         ("sbatch -a 0-9:0", "a step of 0"),
         ("sbatch -t 1h", "Write minutes"),
         ("sbatch --signal=STOP", "cannot be sent to a job"),
-        ("sbatch -C a*2", "Use only names"),
+        ("sbatch -C a*2", "it counts nodes"),
         ("srun -N1", "No command given"),
         ("scancel", "No job identification"),
         ("scancel --name=", "--name is empty"),
@@ -152,7 +235,7 @@ def test_singleton_waits_for_the_jobs_of_that_name(submitted):
     ],
 )
 def test_a_refusal_names_its_cause(call, line, message):
-    code, out, errors = call(line, *["--wrap=true"] * line.startswith("sbatch"))
+    code, out, errors = call(line.replace("sbatch", "sbatch --wrap=true"))
     assert (code, out) == (1, "")
     assert message in errors
 
@@ -172,6 +255,8 @@ def test_a_refusal_names_its_cause(call, line, message):
         (b"#!/bin/sh\n#SBATCH -J a\r#SBATCH -N9\n", "DOS line breaks"),
         (b"#!/bin/sh\n#sbatch -N9\n", "warning: the #SBATCH on line 2 is not in capitals"),
         (b"#!/bin/sh\n\xef\xbb\xbf#SBATCH -N9\n", "warning: the #SBATCH on line 2"),
+        (b"#!/bin/sh\n#SBATCH -J a#b\n", "warning: on line 2, a ends at a #"),
+        (b"#!/bin/sh\n#PBS -l nodes=2\n", "warning: the #PBS lines are ignored"),
         (b"#!/bin/sh\nset -e\n#SBATCH -N9\n", "warning: the #SBATCH on line 3 comes after"),
     ],
 )
