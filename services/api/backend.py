@@ -6,8 +6,12 @@ from collections.abc import Awaitable, Callable, Collection
 from msgspec.structs import replace
 
 from tenure.projections.sql.database import Database
+from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
+from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
+from tenure.projections.sql.store.output_tail import OutputTail
+from tenure.projections.sql.store.secrets import Secrets
 from tenure.projections.sql.store.shells import Shells
 from tenure.projections.sql.store.tokens import Sessions, Tokens
 from tenure.projections.state.cluster import Cluster
@@ -18,6 +22,7 @@ from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
 from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
+from tenure.services.api.replica.names import JobNames
 from tenure.services.api.replica.point_in_time import PointInTime
 from tenure.services.api.replica.write_path import EventWriter, UsageWriter
 
@@ -25,7 +30,7 @@ REPORTS_AT_ONCE = 2  # Each holds a database connection, and other routes need t
 
 
 class Backend:
-    def __init__(self, follower: Follower, database: Database) -> None:
+    def __init__(self, follower: Follower, database: Database, keyring: Keyring) -> None:
         self.follower = follower
         self.database = database
         self.cluster = follower.cluster
@@ -33,14 +38,19 @@ class Backend:
         self.writer = EventWriter(follower)
         self.usage = UsageWriter(self.writer, follower.cluster)
         self.lookup = Lookup(follower, database)
+        self.names = JobNames(follower, self.lookup)
         self.point_in_time = PointInTime(follower.log)
         self.rate_limiter = RateLimiter()
         self.in_flight = InFlightLimiter()
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
-        self.environments = Environments(database)
+        self.environments = Environments(database, keyring)
+        self.secrets = Secrets(database, keyring)
+        self.subscribers = Subscribers(database)
+        self.outbox = Outbox(database)
         self.output = Output(database)
+        self.output_tail = OutputTail(database)
         self.late_output = LateOutputIndex(follower, self.lookup)
         self.shells = Shells(database)
         # Raises if an account is missing. Only `tenure up` sets it: its hosts are local.

@@ -3,6 +3,7 @@
 from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.config.notifications import MailSecurity, NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
 from tenure.schemas.decisions import News, Refusal
 from tenure.schemas.endpoints import Endpoint, NamedPort
@@ -24,7 +25,9 @@ from tenure.schemas.http.jobs import (
     BatchResult,
     Changed,
     EndpointView,
+    Failure,
     GrantView,
+    HostFailure,
     JobSummary,
     JobView,
     RoleView,
@@ -32,6 +35,7 @@ from tenure.schemas.http.jobs import (
     WaitsFor,
 )
 from tenure.schemas.http.monitoring import SetUp, Starved
+from tenure.schemas.http.notifications import Channel, Delivery, NotificationsView
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
 from tenure.schemas.http.people import (
     Departure,
@@ -56,6 +60,7 @@ from tenure.schemas.http.reports import (
     UsageView,
     Waits,
 )
+from tenure.schemas.http.secrets import SecretChange, SecretView
 from tenure.schemas.jobs import (
     After,
     Array,
@@ -63,6 +68,7 @@ from tenure.schemas.jobs import (
     Command,
     Container,
     Ending,
+    HostExit,
     JobRequest,
     JobState,
     Member,
@@ -92,11 +98,13 @@ __all__ = [
     "Cause",
     "ChangeResult",
     "Changed",
+    "Channel",
     "Command",
     "Condition",
     "Config",
     "ConfigView",
     "Container",
+    "Delivery",
     "Departure",
     "Device",
     "DeviceNeed",
@@ -104,10 +112,13 @@ __all__ = [
     "Ending",
     "Endpoint",
     "EndpointView",
+    "Failure",
     "Figures",
     "GrantView",
     "Grouping",
     "Health",
+    "HostExit",
+    "HostFailure",
     "HostSpec",
     "HostState",
     "HostView",
@@ -120,6 +131,7 @@ __all__ = [
     "JournalPage",
     "JournalRecord",
     "Link",
+    "MailSecurity",
     "Me",
     "Member",
     "Milestones",
@@ -128,6 +140,8 @@ __all__ = [
     "NeedsView",
     "News",
     "NoticeView",
+    "NotificationSettings",
+    "NotificationsView",
     "OptionsView",
     "Outcome",
     "OutputChunk",
@@ -157,6 +171,8 @@ __all__ = [
     "RoleView",
     "RunView",
     "Scope",
+    "SecretChange",
+    "SecretView",
     "SeedResult",
     "Series",
     "SetUp",

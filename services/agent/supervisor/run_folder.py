@@ -123,6 +123,7 @@ class RunRequest(NamedTuple):
     warn_before_seconds: float = 0
     role_ranks: Sequence[RoleRank] = ()  # one for each of `ranks`, if the job has roles
     other_ports: Sequence[int] = ()  # as `port`
+    shell_folder: str = ""  # the job's folder if it is a shell, whose server starts in /
     may_use_docker: bool = False  # whether a Slurm job's steps would run their images under it
 
     @classmethod
@@ -180,6 +181,7 @@ class RunRecord(NamedTuple):
     ending: str | None = None  # a value of `Ending`, once nothing of the run is left
     exit_code: int | None = None
     detail: str = ""
+    ended: int | None = None  # when a process first failed, or else all ended, by this host's clock
     is_silent: bool = False  # whether it left no output
     out_of_memory: bool | None = None  # This and those below are as in `RunExited`.
     used_timer: bool = False

@@ -9,6 +9,7 @@ import shutil
 import warnings
 from argparse import REMAINDER, ArgumentParser, Namespace
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from tenure.schemas.http.job_options import Submission
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.http.output import is_one_file
 from tenure.schemas.jobs import JobState
+from tenure.schemas.notation import is_job_name
 from tenure.schemas.units import format_seconds
 from tenure.services.cli.commands.arguments import add_json, connect
 from tenure.services.cli.commands.jobs.job_flags import NOTATION, add_job_flags, given_in
@@ -41,8 +43,11 @@ def run_submit(args: Namespace) -> None:
     if args.dry_run:
         _dry_run(submission, args.json)
         return
-    job = submit_job(submission)
-    if args.json:
+    print_submitted(submit_job(submission), args.json)
+
+
+def print_submitted(job: JobView, as_json: bool) -> None:
+    if as_json:
         print_json(job)
         return
     print(job.id, flush=True)
@@ -84,14 +89,22 @@ def submission_from(args: Namespace) -> Submission:
     return submission
 
 
-def submit_job(submission: Submission) -> JobView:
+@contextmanager
+def advice_on_outage() -> Iterator[None]:
     try:
-        job = JobClient(on_outage=note).submit_prepared(submission).accepted
+        yield
     except Unconfirmed as error:
         retry = f"To retry with no risk of two jobs, use --key={shlex.quote(error.key)}"
         raise Unavailable(f"{error.cause} {retry}") from error
+
+
+def submit_job(submission: Submission) -> JobView:
+    with advice_on_outage():
+        job = JobClient(on_outage=note).submit_prepared(submission).accepted
     _warn_if_min_runtime_cut(submission, job)
     _warn_of_file_per_host(submission, job)
+    if job.name and not is_job_name(job.name):
+        note(f"warning: the name {job.name} looks like an id, so commands will take it for one.")
     return job
 
 

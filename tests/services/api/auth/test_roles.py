@@ -42,14 +42,18 @@ ROUTES = {
     "POST jobs/batch": (SUBMITTERS, [submission()]),
     "POST jobs/dry-run": (SUBMITTERS, submission()),
     "GET jobs": (PEOPLE, None),
+    "GET job-id?name=none": (PEOPLE, None),
     "GET jobs/1": (PEOPLE, None),
     "GET jobs/1/why": (PEOPLE, None),
+    "GET jobs/1/failure": (PEOPLE, None),
+    "GET jobs/1/endpoint": ({"admin", "owner"}, None),
     "GET jobs/1/output": ({"admin", "owner", "auditor"}, None),
     "DELETE jobs/1/output": ({"admin", "owner"}, None),
     "GET output": (PEOPLE - {"operator"}, None),
     "POST jobs/2/release": ({"admin", "owner", "manager", "operator"}, None),
     "POST jobs/2/hold": ({"admin", "owner", "manager", "operator"}, None),
     "POST jobs/2/change": ({"admin", "owner"}, {"name": "new"}),
+    "POST jobs/1/rerun": ({"owner"}, {}),
     "POST relay/jobs/2/enter": ({"owner"}, None),
     "GET jobs/2/workspace": ({"owner"}, None),
     "GET jobs/2/workspace/pieces?archive=a&number=0": ({"owner"}, None),
@@ -57,6 +61,12 @@ ROUTES = {
     "PUT jobs/2/workspace": (set(), {"archive": "a", "pieces": 0, "session": ""}),
     "GET shells": (SUBMITTERS, None),
     "DELETE shells/none": (SUBMITTERS, None),
+    "POST secrets": (SUBMITTERS, {"name": "KEY", "value": "hush"}),
+    "GET secrets": (SUBMITTERS, None),
+    "DELETE secrets?name=KEY": (SUBMITTERS, None),
+    "POST notifications": (SUBMITTERS, {}),
+    "GET notifications": (SUBMITTERS, None),
+    "POST notifications/test": (SUBMITTERS, None),
     "POST jobs/1/requeue": ({"admin", "owner", "manager"}, None),
     "POST jobs/1/cancel": ({"admin", "owner", "manager"}, None),
     "GET hosts": (PEOPLE, None),
@@ -103,7 +113,12 @@ ROUTES = {
 NOTHING_TO_ACT_ON = {
     "POST relay/jobs/2/enter": 409,
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
+    "GET jobs/1/endpoint": 404,
     "DELETE shells/none": 404,
+    "POST secrets": 400,  # This API has no key.
+    "DELETE secrets?name=KEY": 404,
+    "POST notifications/test": 400,
+    "GET job-id?name=none": 404,
     "POST config": 409,
     "POST hosts/h-1/remove": 409,
 }
@@ -204,7 +219,7 @@ async def test_a_run_s_credential_is_good_for_no_route_but_its_own_job_s(lab):
     run = Caller(lab.session, lab.url, launch["access"][RUN_TOKEN])
     for route, (_, body) in ROUTES.items():
         method, path = route.split()
-        if not path.startswith(("jobs/1", "tokens/self")):
+        if not path.startswith(("jobs/1", "job-id", "tokens/self")):
             await run.refusal(403, method, path, body)
 
 
