@@ -6,13 +6,16 @@ whose nodes differ has a role for each run of like nodes, and those are in the o
 
 import os
 from collections.abc import Iterator, Sequence
-from itertools import count, islice, takewhile
+from itertools import chain, count, islice, takewhile
 from math import ceil
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from tenure.schemas.http.jobs import JobSummary
 from tenure.schemas.units import MiB
 from tenure.services.slurm.plan import SlurmNotes, TaskLayout
+from tenure.services.slurm.resources import spread
 
 
 class Node(NamedTuple):
@@ -73,12 +76,18 @@ def by_component(notes: SlurmNotes, nodes: Sequence[Node]) -> list[list[Node]]:
 def held_components(notes: SlurmNotes, nodes: Sequence[Node]) -> list[Component]:
     return [
         Component(
-            layout.with_nodes([node.cpus for node in own], [node.gpus for node in own]),
+            _on_nodes(layout, own),
             tuple(node.host for node in own),
             min(node.memory for node in own),
         )
         for layout, own in zip(notes.layouts, by_component(notes, nodes), strict=True)
     ]
+
+
+def _on_nodes(layout: TaskLayout, nodes: Sequence[Node]) -> TaskLayout:
+    if len(nodes) != len(layout.tasks):  # `tenure change` gave the job another number of hosts.
+        layout = replace(layout, tasks=spread(max(sum(layout.tasks), len(nodes)), len(nodes)))
+    return layout.with_nodes([node.cpus for node in nodes], [node.gpus for node in nodes])
 
 
 def own_components(notes: SlurmNotes, job: JobSummary | None) -> list[Component]:
@@ -93,7 +102,7 @@ def _nodes_in_variables(notes: SlurmNotes) -> Iterator[Node]:
     env = os.environ
     of_roles = (env.get(f"TENURE_ROLE_{role_name(n).upper()}_HOSTS", "") for n in count())
     if hosts := ",".join(takewhile(bool, of_roles)):
-        asked = (pair for x in notes.layouts for pair in zip(x.cpus_by_node, x.gpus_by_node))  # noqa: B905
+        asked = chain(*(zip(x.cpus_by_node, x.gpus_by_node, strict=True) for x in notes.layouts))
         return (Node(host, *next(asked), 0) for host in hosts.split(","))
     visible = env.get("CUDA_VISIBLE_DEVICES") or env.get("ROCR_VISIBLE_DEVICES")
     cpus, memory = (int(env.get(name, 0)) for name in ("TENURE_CPUS", "TENURE_MEMORY_MIB"))

@@ -6,11 +6,12 @@ import msgspec
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.jobs import Outcome
+from tenure.services.client.calls.jobs import has_ended
 from tenure.services.client.client import Client
 from tenure.services.client.exec_client import ExecClient
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.job_ids import parse_job_ids, references_of
-from tenure.services.slurm.messages import warn
+from tenure.services.slurm.messages import say, warn
 from tenure.services.slurm.notation import format_elapsed, parse_count, parse_time_limit
 from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import module_command
@@ -52,11 +53,19 @@ def run(verb: str, words: list[str]) -> None:
             if reference == own_reference():
                 _requeue_own_job(reference)
             else:
-                Client().requeue(reference)
+                _requeue(Client(), reference)
     else:
         client = Client()
         for reference in references_of(selectors):
             (client.release if verb == "release" else client.hold)(reference)
+
+
+def _requeue(client: Client, reference: str) -> None:
+    """A job that has ended stays so, and its copy has a new id."""
+    if has_ended(client.job(reference.removesuffix("_*"))):
+        say(f"job {reference} had ended, so it runs again as job {client.rerun(reference).id}.")
+    else:
+        client.requeue(reference)
 
 
 def _requeue_own_job(reference: str) -> None:

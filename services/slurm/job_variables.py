@@ -46,6 +46,7 @@ def with_grant(known: Mapping[str, str], components: Sequence[Component]) -> Var
 def _of_component(known: Mapping[str, str], component: Component, suffix: str) -> Variables:
     layout, hosts = component.layout, compress_hosts(component.hosts)
     variables = slurm_variables(JOB_NODELIST=hosts, NODELIST=hosts)
+    variables |= slurm_variables(NNODES=len(layout.tasks), JOB_NUM_NODES=len(layout.tasks))
     variables |= slurm_variables(JOB_CPUS_PER_NODE=format_counts(layout.cpus_by_node))
     if f"SLURM_TASKS_PER_NODE{suffix}" not in known:  # It has whole hosts, and names no tasks.
         tasks = (max(1, cpus // layout.cpus_per_task) for cpus in layout.cpus_by_node)

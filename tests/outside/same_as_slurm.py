@@ -51,5 +51,6 @@ def test_random_flags_give_the_same_job(both, tmp_path):
             if got != expected:
                 pairs = got and {k: (v, got[k]) for k, v in expected.items() if v != got[k]}
                 differences.append(f"{' '.join(flags)}: {pairs or 'refused'}")
-    print(f"{compared} compared, and {len(differences)} differ", *differences, sep="\n")
+                print(differences[-1], flush=True)
+    print(f"{compared} compared, and {len(differences)} differ")
     assert compared and not differences

@@ -1,5 +1,6 @@
-"""Jobs and hosts in Slurm's words and columns.
+"""Jobs, steps, hosts and budgets in Slurm's words and columns.
 
-`jobs` and `nodes` translate them. `tables` prints them for `squeue`, `sinfo` and `sacct`, and
-`descriptions` for `scontrol show`.
+`jobs`, `steps`, `nodes` and `budgets` translate them. `tables` prints them for `squeue`, `sinfo`
+and `sacct`, whose fields are in `accounting`. `descriptions` is for `scontrol show`, and `as_json` for
+--json.
 """

@@ -102,7 +102,7 @@ def at_submission(given: Flags, components: Sequence["ComponentRequest"]) -> Var
 
 def _of_component(component: "ComponentRequest") -> Variables:
     layout, nodes = component.layout, len(component.layout.tasks)
-    variables = from_flags(component.given) | slurm_variables(NNODES=nodes, JOB_NUM_NODES=nodes)
+    variables = from_flags(component.given)
     if component.task_count(nodes):  # Lightning takes this as a sign that srun starts its workers.
         variables |= slurm_variables(NTASKS=sum(layout.tasks), NPROCS=sum(layout.tasks))
         most = component.wanted.tasks_per_node

@@ -37,9 +37,7 @@ def test_a_heterogeneous_job_has_a_group_for_each_component(slurm, tmp_path):
 
 
 def test_accounting_has_each_step_and_what_it_used(slurm, tmp_path):
-    fill = (
-        "import time; x = b'1' * (200 << 20); any(time.process_time() > 0.3 for _ in iter(int, 1))"
-    )
+    fill = "import time; x = b'1' * (200 << 20)\nwhile time.process_time() < 0.3: pass"
     script = f"""
         srun -n1 sh -c 'exit 3'; srun -J fill {sys.executable} -c "{fill}"
         srun -n1 sh -c 'touch up; exec sleep 600' & until [ -e done ]; do sleep 0.1; done
@@ -68,6 +66,13 @@ def test_accounting_has_each_step_and_what_it_used(slurm, tmp_path):
     assert job["steps"][2]["nodes"]["list"] == ["h-1", "h-2"]
     report = dict(line.split(": ") for line in slurm.sh(f"seff {id}", tmp_path).splitlines())
     assert 200 < float(report["Memory Utilized"].split()[0]) < 1000
+
+
+def test_requeueing_a_job_that_has_ended_runs_a_copy(slurm, tmp_path):
+    id = slurm.sbatch(tmp_path, "-W", "echo ran >> runs")
+    copy = int(slurm.sh(f"scontrol requeue {id}", tmp_path).split()[-1].rstrip("."))
+    assert slurm.client.wait(copy).state == "succeeded"
+    assert (tmp_path / "runs").read_text() == "ran\nran\n"
 
 
 def test_salloc_holds_a_job_for_its_command_and_ends_it_with_its_code(slurm, tmp_path):

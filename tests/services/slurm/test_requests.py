@@ -123,7 +123,7 @@ def test_nodes_that_differ_are_roles_on_hosts_of_their_own(slurm, submitted, fla
 def test_a_constraint_is_labels_or_models(call, tmp_path, monkeypatch):
     config = """
         hosts = [
-            {name = "a", count = 2, gpus = 2, gpu_model = "NVIDIA A100", labels = ["ib", "rack=r1"]},
+            {name = "a", count = 2, gpus = 2, gpu_model = "A100 SXM", labels = ["ib", "rack=r1"]},
             {name = "v", count = 1, gpus = 2, gpu_model = "V100", labels = ["ssd", "rack=r2"]},
             {name = "t", count = 1, gpus = 2, gpu_model = "T4"},
         ]
