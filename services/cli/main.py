@@ -41,12 +41,15 @@ SECTIONS = {
         "hold":       Subcommand("jobs.control", "keep waiting jobs from starting"),
         "release":    Subcommand("jobs.control", "let held jobs start again"),
         "requeue":    Subcommand("jobs.control", "stop running jobs and queue them again"),
+        "rerun":      Subcommand("jobs.rerun", "submit a job again, or an array's failed tasks"),
         "change":     Subcommand("jobs.control", "change the options of waiting jobs"),
     },
     "Interactive work": {
         "shell":      Subcommand("interactive.shell", "open a shell that survives preemption"),
         "exec":       Subcommand("interactive.exec", "run a command inside your running job"),
         "forward":    Subcommand("interactive.exec", "forward local ports to your running job"),
+        "ssh-config": Subcommand("interactive.ssh", "let ssh, scp, rsync and editors reach jobs"),
+        "ssh-proxy":  Subcommand("interactive.ssh", "carry one ssh connection; ssh starts it"),
     },
     "Budgets and reports": {
         "budgets":    Subcommand("budgets.budget", "show each budget's share and use"),
@@ -68,6 +71,8 @@ SECTIONS = {
         "login":      Subcommand("access", "save a cluster's address and your token"),
         "logout":     Subcommand("access", "forget the saved address and token"),
         "token":      Subcommand("access", "create, list and revoke tokens"),
+        "secret":     Subcommand("secrets", "set, list and remove secrets for your jobs"),
+        "notify":     Subcommand("secrets", "get mail or chat messages about your jobs"),
         "dashboard":  Subcommand("access", "print a link that signs in to the dashboard"),
         "slurm":      Subcommand("install", "install sbatch, srun and Slurm's other commands"),
         "completion": Subcommand("install", "print a completion script for bash or zsh"),
@@ -78,6 +83,7 @@ SECTIONS = {
         "serve":      Subcommand("cluster.serve", "run one service of a cluster"),
         "agent":      Subcommand("cluster.agent", "join this machine to a cluster"),
         "doctor":     Subcommand("doctor.command", "find set-up mistakes and damage"),
+        "key":        Subcommand("cluster.key", "add and rotate the keys that encrypt secrets"),
         "rebuild":    Subcommand("cluster.rebuild", "rebuild the SQL tables from the journal"),
     },
     "The journal": {
@@ -133,6 +139,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def configure_command(name: str, parser: argparse.ArgumentParser) -> None:
     """Load the command's module, add its arguments, and make `run_command` its function."""
     module = load_command(f"tenure.services.cli.commands.{COMMANDS[name].module}")
+    name = name.replace("-", "_")
     parser.set_defaults(run_command=getattr(module, f"run_{name}", None))
     getattr(module, f"configure_{name}")(parser)
 

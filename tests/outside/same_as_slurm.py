@@ -39,6 +39,7 @@ def both(tmp_path_factory):
         yield real, ours
 
 
+@pytest.mark.timeout(3600)
 def test_random_flags_give_the_same_job(both, tmp_path):
     """SEEDS=FIRST-LAST chooses others. Tenure may run what Slurm refuses."""
     (real, ours), compared, differences = both, 0, []
@@ -50,5 +51,6 @@ def test_random_flags_give_the_same_job(both, tmp_path):
             if got != expected:
                 pairs = got and {k: (v, got[k]) for k, v in expected.items() if v != got[k]}
                 differences.append(f"{' '.join(flags)}: {pairs or 'refused'}")
-    print(f"{compared} compared, and {len(differences)} differ", *differences, sep="\n")
+                print(differences[-1], flush=True)
+    print(f"{compared} compared, and {len(differences)} differ")
     assert compared and not differences

@@ -245,6 +245,7 @@ def _run_view(run: RunSummary) -> RunView:
         suspended=run.suspended,
         restored=run.restored,
         grants=_grant_views(run.members),
+        exits=run.exits,
     )
 
 

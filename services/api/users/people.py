@@ -8,6 +8,7 @@ from litestar import get, post
 from litestar.params import FromQuery, JSONBody
 from msgspec.structs import replace
 
+from tenure.projections.sql.store.secrets import Owner, Scope
 from tenure.projections.state.cluster import Cluster
 from tenure.schemas.config.changes import Person, is_valid_name
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
@@ -149,7 +150,7 @@ async def remove_person(
     jobs: FromQuery[Literal["cancel", "keep"] | None] = None,
     reason: FromQuery[str] = "",
 ) -> Departure:
-    """Remove a person: revoke their tokens, and delete their saved shells.
+    """Remove a person: revoke their tokens, and delete their saved shells, secrets and settings.
 
     If they have live jobs, `jobs` must say whether to cancel or keep them.
     """
@@ -178,11 +179,17 @@ async def remove_person(
     shells = tuple(shell.name for shell in await backend.shells.of_user(name))
     for shell in shells:
         await backend.shells.forget(name, shell)
+    await backend.subscribers.remove(name)
+    commands = (cluster.live[id].request.command for id in kept if id in cluster.live)
+    keeps_secrets = any(command and command.secrets for command in commands)
+    scopes = (Scope.CHAT,) if keeps_secrets else (Scope.CHAT, Scope.PERSON)
+    await backend.secrets.remove_all(*(Owner(scope, name) for scope in scopes))
     account = person_named(cluster, name).account  # Jobs that are kept must start under it.
-    remaining = (Person(name, account),) if kept and account else ()
+    remaining = (Person(name, account),) if keeps_secrets or (kept and account) else ()
     _, notes = await editor.send(PeopleChanged(remaining, by, () if remaining else (name,), reason))
     if remaining:
-        notes += (f"{name} stays listed, as their jobs need the account. Remove them after those.",)
+        needed = "their secrets" if keeps_secrets else "the account"
+        notes += (f"{name} stays listed, as their jobs need {needed}. Remove them after those.",)
     return Departure(name, len(token_ids), len(cancelled), len(kept), shells, notes)
 
 
