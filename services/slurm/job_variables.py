@@ -3,6 +3,7 @@
 Those that flags decide come from `submitting/environment`. The rest tell what the job holds.
 """
 
+import os
 from collections.abc import Mapping, Sequence
 
 from tenure.schemas.http.jobs import JobSummary
@@ -36,6 +37,9 @@ def with_grant(known: Mapping[str, str], components: Sequence[Component]) -> Var
     first = components[0]
     variables = {**known, **_of_component(known, first, "")}
     variables |= slurm_variables(CPUS_ON_NODE=first.layout.cpus)
+    # MPICH's mpirun would give every rank its own host's CUDA_VISIBLE_DEVICES. Its daemons are
+    # started by srun, and so already have all its other variables.
+    variables["HYDRA_ENV"] = os.environ.get("HYDRA_ENV", "none")
     if len(components) > 1:
         shared = {name: v for name, v in known.items() if name.removeprefix("SLURM_") in _SHARED}
         for group, each in enumerate(components):

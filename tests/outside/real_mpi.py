@@ -1,7 +1,7 @@
 """A real all-reduce across two hosts, under `srun` and under each library's own `mpirun`.
 
-TEST_MPI lists the libraries by their `mpicc`, with colons. Each has its `mpirun` beside it, with the
-same ending. The default is Debian's MPICH and Open MPI.
+TEST_MPI lists the libraries by their `mpicc`, with colons. Each has its `mpirun` beside it, with
+the same ending. The default is Debian's MPICH and Open MPI.
 """
 
 import os
@@ -19,6 +19,9 @@ PROGRAM = r"""
 #include <stdlib.h>
 #include <string.h>
 
+#define COUNT 250000 /* Large messages take another path than small ones. */
+int numbers[COUNT];
+
 int main(int argc, char **argv) {
     int rank, size, near, sum;
     MPI_Comm host;
@@ -31,7 +34,9 @@ int main(int argc, char **argv) {
     }
     MPI_Comm_split_type(MPI_COMM_WORLD, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
     MPI_Comm_size(host, &near);
-    MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    numbers[COUNT - 1] = rank;
+    MPI_Allreduce(MPI_IN_PLACE, numbers, COUNT, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
+    sum = numbers[COUNT - 1];
     printf("rank %d/%d near %d sum %d on %s with %s\n", rank, size, near, sum,
            getenv("TENURE_HOST"), getenv("CUDA_VISIBLE_DEVICES"));
     return MPI_Finalize();

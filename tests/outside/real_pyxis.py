@@ -46,7 +46,9 @@ def image(request, tmp_path_factory):
         return
     archive = subprocess.check_output(["tar", "-C", root, "-c", "."])
     changes = ["-c", 'ENV OF_IMAGE="its own"', "-c", 'ENTRYPOINT ["/bin/echo", "entered"]']
-    subprocess.run([RUNTIME, "import", *changes, "-", f"localhost/{NAME}"], input=archive, check=True)
+    subprocess.run(
+        [RUNTIME, "import", *changes, "-", f"localhost/{NAME}"], input=archive, check=True
+    )
     yield f"localhost#{NAME}"
     subprocess.run([RUNTIME, "rmi", f"localhost/{NAME}"], check=True)
 
@@ -92,7 +94,9 @@ def test_a_script_runs_in_the_image_that_sbatch_names(slurm, image, tmp_path):
 def test_mpi_ranks_in_containers_find_one_another(slurm, image, tmp_path, library):
     (tmp_path / "sum.c").write_text(PROGRAM)
     subprocess.run([f"mpicc.{library}", "sum.c", "-o", "sum"], cwd=tmp_path, check=True)
-    mounts = ",".join(f"{each}:{each}:ro" for each in ("/usr", "/lib", "/lib64", "/etc/alternatives"))
+    mounts = ",".join(
+        f"{each}:{each}:ro" for each in ("/usr", "/lib", "/lib64", "/etc/alternatives")
+    )
     script = f"srun --container-image={image} --container-mounts={mounts} $PWD/sum | sort"
     lines = output(slurm, tmp_path, "-N2 -n4", script)
     assert [line.partition(" on ")[0] for line in lines] == [

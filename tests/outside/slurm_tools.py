@@ -90,12 +90,14 @@ if __name__ == "__main__":
 RAY_SCRIPT = """
 nodes=($(scontrol show hostnames "$SLURM_JOB_NODELIST"))
 ip=$(srun --nodes=1 --ntasks=1 -w "${nodes[0]}" hostname -I | cut -d " " -f 1)
-size="--num-cpus $SLURM_CPUS_PER_TASK --num-gpus $SLURM_GPUS_PER_TASK --object-store-memory 100000000"
+size="--num-cpus $SLURM_CPUS_PER_TASK --num-gpus $SLURM_GPUS_PER_TASK "
+size+="--object-store-memory 100000000"
 srun --nodes=1 --ntasks=1 -w "${nodes[0]}" ray start --head --node-ip-address=$ip --port=6379 \\
   --include-dashboard=false --temp-dir=$RAY_FOLDER $size --block &
 until grep -q "Ray runtime started" out; do kill -0 $! || exit; sleep 0.5; done
 for node in "${nodes[@]:1}"; do
-  srun --nodes=1 --ntasks=1 -w $node ray start --address $ip:6379 --node-ip-address=$ip $size --block &
+  srun --nodes=1 --ntasks=1 -w $node ray start --address $ip:6379 --node-ip-address=$ip \\
+    $size --block &
 done
 RAY_ADDRESS=$ip:6379 python -u driver.py $ip
 """

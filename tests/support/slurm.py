@@ -96,7 +96,9 @@ def isolated_slurm_lab(folder):
             _enter_network(inside)
         try:
             # Some programs take no loopback device for a network.
-            network.head.ip("link add name eth0 type veth peer name eth1", "address add 10.0.0.1/24 dev eth0")
+            network.head.ip(
+                "link add name eth0 type veth peer name eth1", "address add 10.0.0.1/24 dev eth0"
+            )
             network.head.ip("link set dev eth0 up", "link set dev eth1 up")
             with slurm_lab(folder) as lab:
                 yield lab

@@ -23,6 +23,14 @@ from tenure.services.slurm.running.container_options import ContainerOptions
 HOLD = "/bin/sh", "-c", "echo ready; read line"
 LABEL = "tenure-step"
 END_SECONDS = 30
+# Apptainer gives each task a user namespace, so MPI must not open a neighbour's files or memory.
+_SEPARATE_TASKS = {
+    "UCX_POSIX_USE_PROC_LINK": "n",
+    "UCX_TLS": "^cma",
+    "OMPI_MCA_btl_vader_single_copy_mechanism": "none",
+    "OMPI_MCA_smsc": "^cma",
+    "MPIR_CVAR_CH4_CMA_ENABLE": "0",
+}
 # An image that Enroot made keeps its variables in this file, which Apptainer does not read.
 _ENROOT_START = """[ -r /etc/environment ] && while IFS= read -r line; do
 case $line in [A-Za-z_]*=*) export "$line";; esac; done < /etc/environment; exec "$@"
@@ -50,6 +58,7 @@ class Container:
         argv, environment = self._wrap(task, command)
         if self._spec.runtime == "apptainer":
             kept |= {MARK_VARIABLE: mark}
+            kept |= {name: command.environment.get(name, v) for name, v in _SEPARATE_TASKS.items()}
             environment |= {f"APPTAINERENV_{name}": value for name, value in kept.items()}
             return Invocation(self._for_apptainer(argv, command.argv), environment)
         # The runtime's own command must not get such variables as LD_PRELOAD or another PATH.

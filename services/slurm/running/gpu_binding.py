@@ -23,7 +23,7 @@ def parse_binding(text: str) -> str:
             f"--gpu-bind is {text!r}. "
             "Use none, closest, per_task:N, single:N, map_gpu:LIST or mask_gpu:LIST."
         )
-    return binding
+    return "" if binding == "closest" else binding  # No task has cores of its own to be close to.
 
 
 def bound_gpus(binding: str, task: int, gpus: Sequence[int]) -> tuple[int, ...]:

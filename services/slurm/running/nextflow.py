@@ -49,9 +49,12 @@ class NextflowTask:
         if not (self._folder / ".command.run").is_file():
             return None
         for path in self._folder.iterdir():
+            # A fence marker must stay, since a lost host may still be executing the earlier run.
+            if path.name in _OWN_FILES or path.name.startswith(".tenure"):
+                continue
             if path.is_dir() and not path.is_symlink():
                 shutil.rmtree(path)
-            elif path.name not in _OWN_FILES:
+            else:
                 path.unlink()
         return None
 

@@ -28,10 +28,6 @@ def of_job() -> Variables:
     variables |= _slurm_variables(JOB_UID=os.getuid(), JOB_GID=os.getgid())
     if gpus := _host_indices():
         variables |= _slurm_variables(JOB_GPUS=",".join(gpus))
-    if len(env["TENURE_HOSTS"].split(",")) > 1 and "HYDRA_ENV" not in env:
-        # MPICH's mpirun would give every rank this host's GPUs. Its daemons are started by srun,
-        # and so already have all its other variables.
-        variables["HYDRA_ENV"] = "none"
     return variables | (_slurm_variables(RESTART_COUNT=restarts) if restarts else {})
 
 

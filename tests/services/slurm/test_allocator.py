@@ -46,6 +46,7 @@ def shown(allocations):
         (PLAIN, "-N1 --tres-bind=gres/gpu:mask:0x5,a x", "a:02,13"),
         (PLAIN, "-N1 -n6 --overcommit x", "a:*,*,*,*,*,*"),
         (PLAIN, "-n1 --gpus=1 x : -n1 --gpus=2 y", "a:0 b:01"),
+        (BOUND, "--gpu-bind=closest x", "a:0,1 b:0,1"),
         (BOUND, "x", "a:0,1 b:0,1"),
         (BOUND, "--ntasks-per-node=1 /bin/orted", "a:* b:*"),
         (UNEVEN, "x", "a:0,1,2 b:0"),
@@ -103,3 +104,18 @@ def test_a_step_waits_for_the_gpus_or_cpus_of_another_unless_it_overlaps():
 )
 def test_ranks_go_to_the_nodes_in_blocks_or_in_turn(plane, ranks):
     assert list(ranks_by_node([3, 2], plane, 0)) == ranks
+
+
+@pytest.mark.parametrize(
+    ("written", "image"),
+    [
+        ("nvcr.io#nvidia/pytorch:24.10-py3", "nvcr.io/nvidia/pytorch:24.10-py3"),
+        ("docker://me@registry.test:5000#team/app", "registry.test:5000/team/app"),
+        ("ubuntu@sha256:0f", "ubuntu@sha256:0f"),
+        ("/images/../a#1.sqsh", "/images/../a#1.sqsh"),
+    ],
+)
+def test_pyxis_writes_images_and_mounts_in_its_own_way(written, image):
+    line = f"--container-image={written} --container-mounts=/a,/b:/c:ro+rprivate x"
+    container = step_request(parse_parts(line.split())).placement.container
+    assert (container.image, container.mounts) == (image, ("/a:/a:rw", "/b:/c:ro"))

@@ -45,6 +45,18 @@ def test_a_step_sees_its_own_gpus_and_cpus(slurm, tmp_path):
     assert lines == ["0 2 0,1 [0]", "1 1 0 [0]", "2 2 0,1 [1]", "0 4 unset []"]
 
 
+def test_a_step_in_a_heterogeneous_job_has_its_own_components_variables(slurm, tmp_path):
+    script = """
+    show='echo $SLURM_PROCID $SLURM_NTASKS ${SLURM_CPUS_PER_TASK-no} "[$CUDA_VISIBLE_DEVICES]"'
+    srun --het-group=1 sh -c "$show"
+    srun --het-group=0,1 sh -c "$show" | sort
+    srun --container-name=unknown true 2>&1
+    """
+    *lines, refusal = output(slurm, tmp_path, "-p gpu -c3 --gpus=1 : -p gpu --gpus=2", script)
+    assert lines == ["0 1 no [0,1]", "0 2 3 [0]", "1 2 no [0,1]"]
+    assert "Add --container-image" in refusal
+
+
 def test_wait_ends_the_tasks_that_outlast_the_first(slurm, tmp_path):
     script = "srun --wait=1 sh -c '[ $SLURM_PROCID = 3 ] || sleep 600' 2> errors; echo $?"
     assert output(slurm, tmp_path, "-N2 -n4", script) == ["137"]
@@ -117,6 +129,7 @@ def test_a_preempted_task_of_nextflows_leaves_no_exit_code_and_starts_afresh(slu
     line = "sbatch --parsable -H -o .command.log --gpus=1 .command.run"
     job = slurm.unprotect(int(slurm.sh(line, task_folder)))
     wait_until((task_folder / "result").exists, "the task")
+    (marker := task_folder / ".tenure-fence-other").mkdir()
     preemptor = slurm.client.submit(["test", "!", "-e", f"{task_folder}/.exitcode"], gpus=16)
     assert preemptor.wait().state == "succeeded"
     assert [run.outcome for run in slurm.client.wait(job).runs] == ["preempted", "finished"]
@@ -124,6 +137,7 @@ def test_a_preempted_task_of_nextflows_leaves_no_exit_code_and_starts_afresh(slu
         "begun\n",
         "0",
     ]
+    assert marker.exists()
 
 
 def test_a_wrapper_that_is_submitted_again_by_hand_keeps_its_no_requeue(slurm, task_folder):
