@@ -19,6 +19,7 @@ from tenure.schemas.http.budgets import (
     PlannedChange,
     SeedResult,
 )
+from tenure.schemas.http.files import Fetched
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
 from tenure.schemas.http.jobs import (
@@ -114,6 +115,7 @@ __all__ = [
     "Endpoint",
     "EndpointView",
     "Failure",
+    "Fetched",
     "Figures",
     "GrantView",
     "Grouping",
