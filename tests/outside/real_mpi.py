@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.slurm import isolated_slurm_lab
+from tests.support.waiting import wait_until
 
 COMPILERS = os.environ.get("TEST_MPI", "/usr/bin/mpicc.mpich:/usr/bin/mpicc.openmpi").split(":")
 PROGRAM = r"""
@@ -83,7 +84,7 @@ def run(request, slurm, tmp_path_factory):
 
     def run(flags, script):
         (folder / "job.sh").write_text(f"#!/bin/bash\n{setup}\n{script}\n")
-        code = slurm.sh(f"sbatch -QW -o out -e errors {flags} job.sh; echo $?", folder)
+        code = slurm.sh(f"sbatch -QW -t 1 -o out -e errors {flags} job.sh; echo $?", folder)
         print(errors := (folder / "errors").read_text())
         return sorted((folder / "out").read_text().splitlines()), int(code), errors
 
@@ -102,7 +103,9 @@ def expected(hosts, gpus=None):
 def hosts(slurm):
     """In the order in which a job lists them."""
     line = "srun -Q -N2 --gpus-per-node=2 printenv TENURE_HOSTS"
-    return slurm.sh(line, slurm.folder).split()[0].split(",")
+    listed = slurm.sh(line, slurm.folder).split()[0]
+    wait_until(lambda: len(slurm.client.jobs()) == 1, "its GPUs to be free again")
+    return listed.split(",")
 
 
 @pytest.mark.parametrize(

@@ -191,6 +191,7 @@ class _Step:
             gpus=held.step_gpus,
             link=link,
             mpi=request.mpi,
+            is_launcher=part.placement.sharing.is_launcher,
             container=self._placed.containers[held.part] if self._placed.containers else None,
         )
 

@@ -29,6 +29,7 @@ from tenure.services.slurm.plan import PREFIX, STOP
 from tenure.services.slurm.running import stdio, variables
 from tenure.services.slurm.running.container_options import ContainerOptions
 from tenure.services.slurm.running.link import LinkAddress, TaskEnded
+from tenure.services.slurm.running.mpi.folder import SharedFolder
 from tenure.services.slurm.running.mpi.service import MpiService
 from tenure.services.slurm.running.mpi.world import World
 from tenure.services.slurm.running.uplink import Uplink
@@ -67,6 +68,7 @@ class TaskSpec(Frozen, frozen=True):
     gpus: tuple[int, ...] | None = None
     link: LinkAddress | None = None
     mpi: str | None = None  # as --mpi has it. With None, no server is offered.
+    is_launcher: bool = False  # The tasks are mpirun's daemons.
     container: ContainerOptions | None = None
 
 
@@ -85,6 +87,7 @@ class TaskRunner:
         self._all_ended = threading.Event()
         self._uplink: Uplink | None = None
         self._mpi: MpiService | None = None
+        self._for_daemons: dict[str, str] = {}
         self._container: Container | None = None
 
     def run(self) -> int:
@@ -108,11 +111,15 @@ class TaskRunner:
         if spec.link:
             self._uplink = stack.enter_context(closing(Uplink(spec.link, spec.node, self._fail)))
         os.chdir(spec.folder)
+        folder = stack.enter_context(closing(SharedFolder()))
+        if spec.is_launcher:
+            folder.make()
+            self._for_daemons = folder.variables
         if self._uplink and spec.mpi is not None:
             name = f"tenure-{os.environ['SLURM_JOB_ID']}-{os.environ.get('SLURM_STEP_ID', 0)}"
             world = World(name, spec.hosts, spec.ranks, spec.node, self._uplink)
             is_root = bool(spec.container and spec.container.is_root)
-            self._mpi = stack.enter_context(closing(MpiService(world, spec.mpi, is_root)))
+            self._mpi = MpiService(world, spec.mpi, folder, is_root)
         if spec.container:  # Fetching an image may take minutes, and a signal must end that.
             from tenure.services.slurm.running.container import Container
 
@@ -193,7 +200,7 @@ class TaskRunner:
         own = {name: os.environ[name] for name in kept if not name.startswith(_NOT_INHERITED)}
         own |= variables.of_step_on_host(spec.cpus, spec.gpus)
         own |= variables.of_task(spec.node, self._ranks, rank, gpus)
-        return own | (self._mpi.variables(rank) if self._mpi else {})
+        return own | (self._mpi.variables(rank) if self._mpi else self._for_daemons)
 
     def _output(self, stream: int, rank: int, env: dict[str, str]) -> int:
         """The file descriptor to which the task is to write this stream."""

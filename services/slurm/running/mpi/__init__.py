@@ -1,6 +1,7 @@
 """Lets a step's tasks find one another as the ranks of an MPI program.
 
     service    what a host's tasks are told, and the loopback ports that they connect to
+    folder     where Open MPI keeps its shared memory
     world      the step's ranks, and what the servers ask of the other hosts
     pmi        PMI-1 and PMI-2, which MPICH and its relatives speak
     pmix       PMIx, which Open MPI speaks. libpmix does the work

@@ -1,25 +1,20 @@
 """What a host's tasks are told of PMI and PMIx, and the loopback ports that serve those."""
 
-import fcntl
 import hashlib
 import os
 import secrets
-import shutil
 import socket
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import Protocol
 
 from tenure.schemas.errors import TenureError
 from tenure.schemas.system.loopback import LOOPBACK, client_uid
+from tenure.services.slurm.running.mpi.folder import SharedFolder
 from tenure.services.slurm.running.mpi.world import SERVER_NAME, World
 
-SHARED_MEMORY = "/dev/shm"
-FOLDER_PREFIX = "tenure-mpi-"
-FOLDER_LOCKED_SECONDS = 60  # A folder this old has been locked, if its maker lives.
 PMIX_VERSIONS = ("2", "21", "3", "4", "41")  # A client reads the variable of the newest it knows.
 GREETING_BYTES = 1024
 GREETING_PAUSE_SECONDS = 0.05
@@ -35,7 +30,7 @@ class MpiService:
     tasks are given: a task's PMI_ID, or PMIx's namespace.
     """
 
-    def __init__(self, world: World, kind: str, is_root: bool) -> None:
+    def __init__(self, world: World, kind: str, folder: SharedFolder, is_root: bool) -> None:
         """`kind` is that of --mpi. `is_root` says that the tasks take themselves for root."""
         self._world, self._kind = world, kind
         self._account = (0, 0) if is_root else (os.getuid(), os.getgid())
@@ -43,8 +38,7 @@ class MpiService:
         self._namespace = f"{world.name}.{shared}"
         ids = secrets.SystemRandom().sample(range(10**9, 2**31), len(world.local_ranks))
         self._ids = dict(zip(world.local_ranks, map(str, ids), strict=True))
-        parent = SHARED_MEMORY if os.access(SHARED_MEMORY, os.W_OK) else "/tmp"
-        self._folder = f"{parent}/{FOLDER_PREFIX}{secrets.token_hex(8)}"
+        self._folder = folder
         self._ports = (
             _Port(self._start_pmi, self._is_pmi_client, world).number,
             _Port(self._start_pmix, lambda data: self._namespace.encode() in data, world).number,
@@ -68,17 +62,14 @@ class MpiService:
             "PMIX_HOSTNAME": world.names[world.node],
             "PMIX_SECURITY_MODE": "native",
             "PMIX_GDS_MODULE": "hash",
-            "PMIX_SERVER_TMPDIR": self._folder,
+            "PMIX_SERVER_TMPDIR": self._folder.path,
             **{f"PMIX_SERVER_URI{version}": uri for version in PMIX_VERSIONS},
-            # Open MPI leaves its shared memory behind if it is killed.
-            **{f"OMPI_MCA_btl_{n}_backing_directory": self._folder for n in ("vader", "sm")},
         }
+        if world.size > 1:  # A lone task may be mpirun, which would send these to other hosts.
+            variables |= self._folder.variables
         if self._kind == "pmi2":  # Not by default: accelerate would join tasks that are separate.
             variables |= {"PMI_RANK": str(rank), "PMI_SIZE": str(world.size)}
         return variables
-
-    def close(self) -> None:
-        shutil.rmtree(self._folder, ignore_errors=True)
 
     def _is_pmi_client(self, greeting: bytes) -> bool:
         """PMI-2 names its task only after this greeting. The server checks the id in any case."""
@@ -94,8 +85,8 @@ class MpiService:
     def _start_pmix(self) -> _Server:
         from tenure.services.slurm.running.mpi.pmix import PmixServer
 
-        _make_folder(Path(self._folder))
-        return PmixServer(self._world, self._namespace, self._folder, self._account)
+        self._folder.make()
+        return PmixServer(self._world, self._namespace, self._folder.path, self._account)
 
 
 class _Port:
@@ -142,23 +133,3 @@ class _Port:
                 threading.Event().wait()  # If we hung up, Open MPI would go on as a lone rank.
             assert self._server
             return self._server
-
-
-def _make_folder(path: Path) -> None:
-    """It stays locked while we live. Those that a killed step left hold memory, so they go now."""
-    path.mkdir(0o700)
-    fcntl.flock(os.open(path, os.O_RDONLY), fcntl.LOCK_EX)
-    for other in path.parent.glob(f"{FOLDER_PREFIX}*"):
-        with suppress(OSError):
-            status = other.lstat()
-            if (
-                status.st_uid != os.getuid()
-                or time.time() - status.st_mtime < FOLDER_LOCKED_SECONDS
-            ):
-                continue
-            folder = os.open(other, os.O_RDONLY | os.O_DIRECTORY)
-            try:
-                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                shutil.rmtree(other)
-            finally:
-                os.close(folder)
