@@ -32,6 +32,7 @@ from tenure.services.slurm.running.allocator import StepAllocator
 from tenure.services.slurm.running.container import Container
 from tenure.services.slurm.running.last_lines import print_last_lines, sizes_of
 from tenure.services.slurm.running.nextflow import NextflowTask
+from tenure.services.slurm.running.remote_task import WAKE_SECONDS
 from tenure.services.slurm.running.stdio import appends, open_output
 from tenure.services.slurm.running.step_log import StepLog
 from tenure.services.slurm.running.step_server import (
@@ -152,7 +153,7 @@ class BatchJob:
     def _handle_event(self) -> None:
         is_watching = self._is_stopping or not self._plan.script
         with suppress(queue.Empty):
-            match self._events.get(timeout=POLL_SECONDS if is_watching else None):
+            match self._events.get(timeout=POLL_SECONDS if is_watching else WAKE_SECONDS):
                 case SendSignal() as message:
                     self._forward(message)
                 case StepEnded(step, code) if step == (SCRIPT if self._plan.script else 0):

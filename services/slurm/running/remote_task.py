@@ -9,6 +9,7 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from tenure.schemas.errors import TenureError
 from tenure.services.agent.supervisor.linux import shell_exit_code
@@ -18,6 +19,9 @@ from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.running.stdio import LineWriter, fan_out, input_pipe
 from tenure.services.slurm.running.tasks import KILL
 from tenure.services.slurm.running.variables import is_host_specific
+
+# The kernel may give a signal to any thread, and its handler runs only once the main thread wakes.
+WAKE_SECONDS = 0.25
 
 Files = tuple[int, int]  # for output and errors
 
@@ -129,7 +133,7 @@ class TaskMonitor:
             threading.Thread(target=self._await, args=(task,), daemon=True).start()
         codes: list[int] = []
         while len(codes) < len(tasks):
-            kind, number = self._events.get()
+            kind, number = self._next_event()
             if kind == "exit":
                 codes.append(number)
                 on_exit()
@@ -139,6 +143,11 @@ class TaskMonitor:
             for task in tasks:
                 task.signal(number)
         return max(codes)
+
+    def _next_event(self) -> tuple[str, int]:
+        while True:
+            with suppress(queue.Empty):
+                return self._events.get(timeout=WAKE_SECONDS)
 
     def _await(self, task: Task) -> None:
         code = 1

@@ -1,6 +1,7 @@
 """Steps on a live pretend cluster. tests/outside has real MPI libraries, runtimes and Nextflow."""
 
 import socket
+import subprocess
 import sys
 from pathlib import Path
 
@@ -144,3 +145,30 @@ def test_a_wrapper_that_is_submitted_again_by_hand_keeps_its_no_requeue(slurm, t
     (task_folder / ".command.begin").touch()
     job = int(slurm.sh("sbatch --parsable -H .command.run", task_folder))
     assert not slurm.client.job(job).requeue
+
+
+# The task ends once it is signalled, and the signal comes to a thread other than the main one.
+OTHER_THREAD = """
+import signal, threading, time
+from tenure.services.slurm.running.remote_task import TaskMonitor
+
+class Task:
+    signalled = threading.Event()
+
+    def signal(self, number):
+        self.signalled.set()
+
+    def wait(self):
+        while "futex" not in open("/proc/self/wchan").read() and time.monotonic() < limit:
+            time.sleep(0.05)
+        signal.pthread_kill(threading.get_ident(), signal.SIGUSR1)
+        return 7 * self.signalled.wait()
+
+limit = time.monotonic() + 1
+print(TaskMonitor().run([Task()], None))
+"""
+
+
+def test_srun_passes_on_a_signal_whichever_of_its_threads_gets_it():
+    command = [sys.executable, "-c", OTHER_THREAD]
+    assert subprocess.check_output(command, timeout=PATIENCE_SECONDS) == b"7\n"
