@@ -97,7 +97,7 @@ def _update(words: list[str]) -> None:
         changed = client.change(reference, **_changes(given, reference, partitions))
         for refusal in changed.refusals:
             warn(refusal)
-        if changed.lost_age:
+        if changed.lost_age and not given.keys() & {"dependency", "begin", "throttle"}:
             warn(f"job {reference} asks for more now, so its wait starts again.")
 
 

@@ -8,8 +8,16 @@ from contextlib import closing
 
 import pytest
 
+from tenure.schemas.notation import parse_array
 from tests.outside.real_slurm import private_slurm, real_slurm
-from tests.outside.slurm_combinations import NODES, SLURM_LAB, TENURE_LAB, combination, outcome
+from tests.outside.slurm_combinations import (
+    NODES,
+    SLURM_LAB,
+    TENURE_LAB,
+    combination,
+    ignored_mincpus,
+    outcome,
+)
 from tests.support.network import Network
 from tests.support.slurm import TRANSCRIPTS, replay, slurm_lab
 
@@ -41,12 +49,12 @@ def both(tmp_path_factory):
 
 @pytest.mark.timeout(3600)
 def test_random_flags_give_the_same_job(both, tmp_path):
-    """SEEDS=FIRST-LAST chooses others. Tenure may run what Slurm refuses."""
+    """SEEDS=5,200-299 chooses others. Tenure may run what Slurm refuses."""
     (real, ours), compared, differences = both, 0, []
-    first, last = map(int, os.environ.get("SEEDS", "1-100").split("-"))
-    for seed in range(first, last + 1):
+    for seed in parse_array(os.environ.get("SEEDS", "1-100")).indices():
         flags = combination(seed)
-        if expected := outcome(flags, tmp_path / f"slurm-{seed}", real.env, real.wrapper):
+        expected = outcome(flags, tmp_path / f"slurm-{seed}", real.env, real.wrapper)
+        if expected and not ignored_mincpus(flags, expected):
             got, compared = outcome(flags, tmp_path / f"tenure-{seed}", ours.env), compared + 1
             if got != expected:
                 pairs = got and {k: (v, got[k]) for k, v in expected.items() if v != got[k]}

@@ -100,6 +100,12 @@ def outcome(flags, folder, env, wrapper=()):
     return found
 
 
+def ignored_mincpus(flags, found):
+    """Slurm 22.05 sometimes gives nodes with GPUs less than --mincpus. Tenure keeps to the flag."""
+    least = re.search(r"--mincpus=(\d+)", " ".join(flags))
+    return bool(least) and int(found["CPUs"]) < int(least[1]) * int(found["NNODES"])
+
+
 def _without_ids(name, pattern, seen):
     """Ids differ between the schedulers, so each is replaced by its pattern if it is right."""
     job, array = seen["SLURM_JOB_ID"], seen.get("SLURM_ARRAY_JOB_ID", seen["SLURM_JOB_ID"])

@@ -46,7 +46,7 @@ def host_filter(
 
 
 def avoiding(hosts: Iterable[str]) -> Iterator[str]:
-    return (f"host!={'|'.join(group)}" for group in label_groups(list(hosts)))
+    return (f"host!={'|'.join(group)}" for group in label_groups(sorted(hosts)))
 
 
 def label_groups(hosts: Sequence[str]) -> list[Sequence[str]]:

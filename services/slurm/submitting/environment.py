@@ -105,8 +105,7 @@ def _of_component(component: "ComponentRequest") -> Variables:
     variables = from_flags(component.given)
     if component.task_count(nodes):  # Lightning takes this as a sign that srun starts its workers.
         variables |= slurm_variables(NTASKS=sum(layout.tasks), NPROCS=sum(layout.tasks))
-        most = component.wanted.tasks_per_node
-        tasks = [max(each, most) for each in layout.tasks]
+        tasks = component.task_slots(layout.tasks, layout.gpus_by_node)
     elif component.is_exclusive:  # It is as many as the hosts' CPUs allow, which only a run knows.
         return variables
     else:

@@ -84,6 +84,11 @@ class ComponentRequest:
         implied = nodes if self.wanted.gpus_per_task else 0
         return self.wanted.tasks_on(nodes) or per_node * nodes or implied
 
+    def task_slots(self, tasks: Sequence[int], gpus: Sequence[int]) -> list[int]:
+        """As in Slurm, a node has room for all the tasks that any flag allows on it."""
+        per_node, per_gpu = self.wanted.tasks_per_node, self.wanted.tasks_per_gpu
+        return [max(own, per_node, per_gpu * held) for own, held in zip(tasks, gpus, strict=True)]
+
     def _lay_out(self) -> TaskLayout:
         """If no number of nodes fits it takes the fewest, so that the refusal quotes the flags."""
         counts = self._node_counts()
@@ -126,11 +131,11 @@ class ComponentRequest:
         else:
             gpus = spread(wanted.gpus, count)
         each = wanted.cpus_per_task or 1
-        places = (1 if is_overcommitted else max(own, wanted.tasks_per_node) for own in tasks)
         cpus = [
-            max(own * each, own_gpus * wanted.cpus_per_gpu, wanted.cpus_per_node)
-            for own, own_gpus in zip(places, gpus, strict=True)
+            max(own * each, own_gpus * wanted.cpus_per_gpu)
+            for own, own_gpus in zip(self.task_slots(tasks, gpus), gpus, strict=True)
         ]
+        cpus = [max(each if is_overcommitted else own, wanted.cpus_per_node) for own in cpus]
         binding = wanted.gpus_per_task, wanted.tasks_per_gpu
         layout = TaskLayout(tasks, 0, 0, each, *binding, overcommit=is_overcommitted)
         return layout.with_nodes(cpus, gpus)

@@ -1,6 +1,7 @@
 """What a running job holds, as its variables and the listings tell it, and what it used."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -82,13 +83,13 @@ def test_salloc_holds_a_job_for_its_command_and_ends_it_with_its_code(slurm, tmp
     assert slurm.client.wait(int(said[0])).exit_code == 3
 
 
-def test_a_job_ends_when_its_salloc_is_killed(slurm, tmp_path):
+def test_a_job_ends_when_its_sallocs_terminal_closes(slurm, tmp_path):
     command = ["salloc", "-Q", "sh", "-c", "echo $SLURM_JOB_ID; exec cat"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=slurm.env, cwd=tmp_path, **pipes) as salloc:
         id = int(salloc.stdout.readline())
-        salloc.kill()
-        assert slurm.client.wait(id, timeout=300).state == "failed"
+        salloc.send_signal(signal.SIGHUP)
+        assert slurm.client.wait(id).state == "cancelled"
 
 
 def test_salloc_with_no_shell_lasts_and_an_immediate_one_gives_up(slurm, tmp_path):
