@@ -9,6 +9,7 @@ from pathlib import Path
 RUN_FILE_VARIABLE = "TENURE_RUN_FILE"
 RUN_FILE = Path("/run/tenure-run/variables.json")
 SECRETS_VARIABLE = "TENURE_SECRETS"  # the names of the run's secrets, with commas
+GIVEN_VARIABLE = "TENURE_GIVEN"  # For a container, the names that --env set, with commas.
 
 
 def current_variables() -> dict[str, str]:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
+from tenure.projections.sql.store.files import Files
 from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.output_tail import OutputTail
@@ -51,6 +52,7 @@ class Backend:
         self.outbox = Outbox(database)
         self.output = Output(database)
         self.output_tail = OutputTail(database)
+        self.files = Files(database)
         self.late_output = LateOutputIndex(follower, self.lookup)
         self.shells = Shells(database)
         # Raises if an account is missing. Only `tenure up` sets it: its hosts are local.

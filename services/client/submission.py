@@ -22,6 +22,7 @@ from tenure.schemas.options.declarations import (
 )
 from tenure.schemas.options.kinds import Seconds, convert_named
 from tenure.schemas.system.accounts import own_umask
+from tenure.services.client.commits import find_commit
 
 Function = TypeVar("Function", bound=Callable[..., object])
 Words = Sequence[str | os.PathLike[str]]
@@ -50,7 +51,12 @@ def prepare(command: Words = (), **options: Unpack[JobOptions]) -> Submission:
         raise TypeError(f"a job has no option {min(unknown)!r}. help(Client.submit) lists them.")
     fields = _as_json({**options, "folder": options.get("folder") or "."})
     environment = fields.get("environment")
-    fields["environment"] = _own_environment() if environment is None else _sendable(environment)
+    if environment is None and not fields.get("clean_env"):
+        fields["environment"] = _own_environment()
+    else:
+        fields["environment"] = _sendable(environment or {})
+    if not ("commit" in fields or fields.get("snapshot_id")):
+        fields["commit"] = find_commit(fields["folder"])
     fields["key"] = _key_in(fields)
     fields.setdefault("umask", own_umask())
     return Submission(

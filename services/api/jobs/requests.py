@@ -12,11 +12,13 @@ from msgspec.structs import replace
 
 from tenure.projections.sql.store.environments import Environment
 from tenure.schemas.errors import BadInput
+from tenure.schemas.http.credentials import without_credentials
 from tenure.schemas.http.exec import find_shell_name_fault
 from tenure.schemas.http.job_options import Submission, Terms, options_given
 from tenure.schemas.jobs import Command, JobRequest
 from tenure.schemas.options.declarations import FLAGS, OPTIONS, ROLES
 from tenure.schemas.options.kinds import convert_named
+from tenure.schemas.system.run_variables import GIVEN_VARIABLE
 from tenure.services.api import checks
 
 MAX_ENVIRONMENT_BYTES = 1024 * 1024
@@ -48,7 +50,7 @@ def changed_for_rerun(old: JobRequest, given: Mapping[str, Any]) -> JobRequest:
     """Any option may change here, so the rules between options are checked on the result."""
     if old.roles:
         _refuse_beside_roles(given)
-    new = _with_options(old, given)
+    new = _with_options(old, _implied_code(old, given) | dict(given))
     assert old.command and new.command
     if "endpoints" in given:
         of_roles = tuple(each for each in old.command.endpoints if each.role)
@@ -60,6 +62,42 @@ def changed_for_rerun(old: JobRequest, given: Mapping[str, Any]) -> JobRequest:
     stored = {option.name: value for option, value in values if value != option.default}
     _check_required({name: value for name, value in {**given, **stored}.items() if value})
     return replace(new, time_limit=new.time_limit or None)
+
+
+def _implied_code(old: JobRequest, given: Mapping[str, Any]) -> dict[str, Any]:
+    """A rerun has the old job's commit only if it has the old job's snapshot."""
+    assert old.command
+    if "snapshot_id" in given or not given.get("snapshot", old.command.snapshot):
+        return {"snapshot_id": "", "commit": ""}
+    if given.get("folder", old.command.folder) != old.command.folder:
+        raise BadInput("the job's snapshot is of another folder. Add --snapshot or --no-snapshot.")
+    return {}
+
+
+def with_env(
+    request: JobRequest, variables: Mapping[str, str] | None, env: tuple[str, ...]
+) -> tuple[JobRequest, Environment | None]:
+    """The request with its environment: the variables, and those of `env` on top of them."""
+    assignments = convert_named("env", OPTIONS["env"].kind.to_stored, env)
+    added = dict(each.split("=", 1) for each in assignments)
+    if dropped := added.keys() - without_credentials(added).keys():
+        raise BadInput(f"`env`: {min(dropped)} is a credential, which is never stored. Remove it.")
+    command = request.command
+    assert command
+    if both := added.keys() & set(command.secrets):
+        raise BadInput(f"`env`: {min(both)} is one of the job's secrets too. Remove one of them.")
+    if added and command.container:
+        earlier = (variables or {}).get(GIVEN_VARIABLE, "").split(",")
+        added[GIVEN_VARIABLE] = ",".join(sorted({*earlier, *added} - {""}))
+    if variables is None and not added:
+        return replace(request, command=replace(command, environment=None)), None
+    # The submitter's own copy of a secret must not be stored with the rest.
+    kept = {name: value for name, value in (variables or {}).items() if name not in command.secrets}
+    environment = environment_of(kept | added)
+    assert environment
+    is_clean = command.clean_env or variables is None
+    command = replace(command, environment=environment.digest, clean_env=is_clean)
+    return replace(request, command=command), environment
 
 
 def environment_of(variables: dict[str, str] | None) -> Environment | None:
@@ -135,6 +173,6 @@ def _check_required(given: Mapping[str, Any]) -> None:
 def _check_shell(submission: Submission) -> None:
     if fault := find_shell_name_fault(submission.shell):
         raise BadInput(fault)
-    for field in ("image", "array", "per_gpu", "roles"):
+    for field in ("image", "array", "per_gpu", "roles", "snapshot"):
         if getattr(submission, field):
             raise BadInput(f"a shell is one bash on its host, so it takes no `{field}`. Remove it.")

@@ -77,7 +77,7 @@ def _head_hash(text: str) -> str:
 def configure_export(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("archive", type=Path, metavar="FILE", help="the Avro file to write")
-    meaning = "add tokens, secrets, environments, output and usage; keep such a backup private"
+    meaning = "add tokens, secrets, environments, output, files and usage; keep it private"
     add("--store", action="store_true", help=meaning)
     add("--step", type=positive_int, metavar="N", help="the last step, if later ones are damaged")
     source.add_source_flags(parser)
