@@ -130,9 +130,11 @@ def threads_per_node(given: Flags) -> int:
 
 def _hosts(text: str) -> tuple[str, ...]:
     """Text with a slash names a file of hosts, where `h-1*4` is a host with its tasks."""
-    if "/" in text:
-        text = re.sub(r"#.*|\*[0-9]+", "", read_text(Path(text)))
-    return tuple(dict.fromkeys(expand_hosts(text)))
+    is_file = "/" in text
+    listed = re.sub(r"#.*|\*[0-9]+", "", read_text(Path(text))) if is_file else text
+    if not (hosts := tuple(dict.fromkeys(expand_hosts(listed)))) and is_file:
+        raise BadInput(f"{text} names no host. Write one on each line.")
+    return hosts
 
 
 def _generic_resources(given: Flags) -> Iterator[tuple[str, str, str, int]]:

@@ -26,6 +26,17 @@ def test_tasks_that_do_not_divide_evenly_get_no_more_than_they_ask(slurm, tmp_pa
     assert slurm.client.job(id).gpu_count == 9
 
 
+def test_nodes_that_differ_are_preempted_and_requeued_together(slurm, tmp_path):
+    script = "srun sh -c 'echo $SLURM_RESTART_COUNT >> runs; [ $SLURM_RESTART_COUNT ] || sleep 600'"
+    id = slurm.unprotect(slurm.sbatch(tmp_path, "-H -N2 -n3 --gpus-per-task=1", script))
+    runs = tmp_path / "runs"
+    wait_until(lambda: runs.exists() and runs.read_text() == "\n" * 3, "the first run")
+    slurm.client.submit(["true"], gpus=16)
+    assert slurm.client.wait(id).state == "succeeded"
+    assert runs.read_text().split() == ["1"] * 3
+    assert slurm.sh(f"sacct -nPj {id} -o JobID", tmp_path) == f"{id}\n{id}.batch\n{id}.0\n"
+
+
 def test_a_heterogeneous_job_has_a_group_for_each_component(slurm, tmp_path):
     (tmp_path / "job.sh").write_text(
         "#!/bin/sh\n#SBATCH -o out -w h-2 --gpus=2 -c3\n#SBATCH hetjob\n#SBATCH -n2\n"

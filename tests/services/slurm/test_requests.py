@@ -120,6 +120,18 @@ def test_nodes_that_differ_are_roles_on_hosts_of_their_own(slurm, submitted, fla
     assert job.needs.roles_apart
 
 
+def test_hosts_and_variables_may_be_in_files(slurm, call, submitted, tmp_path):
+    (tmp_path / "nodes").write_text("# ours\nh-1*4\nh-2\n")
+    assert submitted("-F nodes")["labels"] == ("host=h-1|h-2",)
+    (tmp_path / "nodes").write_text("\n")
+    assert "names no host" in call("sbatch --wrap=: -w ./nodes")[2]
+    (tmp_path / "variables").write_bytes(b"A=1,2\0B=x\ny\0")
+    assert call("sbatch -QW -o out --export-file=variables", '--wrap=echo "$A$B"') == (0, "", "")
+    assert (tmp_path / "out").read_text() == "1,2x\ny\n"
+    (tmp_path / "variables").write_text("A=1\nB=2\n")
+    assert "env -0" in call("sbatch --wrap=: --export-file=variables")[2]
+
+
 def test_a_constraint_is_labels_or_models(call, tmp_path, monkeypatch):
     config = """
         hosts = [
