@@ -18,7 +18,8 @@ TOML_READERS = {
     "predictions.toml": read_predictions,
 }
 # These also name the flags of Slurm, of pytest or of benchmarks.
-WITH_OTHER_FLAGS = {"slurm.md", "figures.md", "speed.md", "CONTRIBUTING.md"}
+WITH_OTHER_FLAGS = {"figures.md", "speed.md", "CONTRIBUTING.md"}
+WITH_OTHER_FLAGS |= {"slurm.md", "slurm-flags.md", "slurm-steps.md"}
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=str)
 
@@ -88,7 +89,7 @@ def test_a_path_in_a_sentence_exists(page):
 
 
 def test_the_readme_lists_every_page():
-    listed = set(re.findall(r"\(docs/(\w+\.md)\)", PAGES["README.md"].section("Manual")))
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", PAGES["README.md"].section("Manual")))
     assert PAGES.keys() - listed == {"README.md", "CONTRIBUTING.md"}
 
 

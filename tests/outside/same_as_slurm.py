@@ -56,7 +56,9 @@ def test_random_flags_give_the_same_job(both, tmp_path):
         expected = outcome(flags, tmp_path / f"slurm-{seed}", real.env, real.wrapper)
         if expected and not ignored_mincpus(flags, expected):
             got, compared = outcome(flags, tmp_path / f"tenure-{seed}", ours.env), compared + 1
-            if got != expected:
+            if expected["tasks"] < int(expected["NTASKS"] or 0):  # Its own tasks would not fit.
+                differences += [f"{' '.join(flags)}: not refused"] if got else []
+            elif got != expected:
                 pairs = got and {k: (v, got[k]) for k, v in expected.items() if v != got[k]}
                 differences.append(f"{' '.join(flags)}: {pairs or 'refused'}")
                 print(differences[-1], flush=True)

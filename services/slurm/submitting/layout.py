@@ -152,6 +152,11 @@ class ComponentRequest:
             yield f"--gpus is {wanted.gpus}, and other flags ask for {gpus} on {nodes}. Change one."
         if gpus and not all(layout.gpus_by_node):
             yield f"{plural(gpus, 'GPU')} cannot be spread over {nodes}. Ask for one on each."
+        if 0 < gpus * wanted.tasks_per_gpu < tasks:
+            yield (
+                f"{tasks} tasks do not fit {plural(gpus, 'GPU')} with --ntasks-per-gpu="
+                f"{wanted.tasks_per_gpu}. Change one of them."
+            )
         if (needed := layout.tasks[0] * wanted.gpus_per_task) > layout.gpus:
             yield (
                 f"a node's tasks need {needed} GPUs by --gpus-per-task, and it asks for "

@@ -215,6 +215,7 @@ def test_singleton_waits_for_the_jobs_of_that_name(submitted):
         ("sbatch -G 1 -c 60", "or take whole nodes with --exclusive"),
         ("sbatch -A nobody", "Use one of: lab, other"),
         ("sbatch -N2 -G1", "cannot be spread over 2 nodes"),
+        ("sbatch -G2 -n3 --ntasks-per-gpu=1", "3 tasks do not fit 2 GPUs"),
         ("sbatch -N1 -G16", "it needs 1 host with 16 GPUs"),
         ("sbatch -G4 -n3 --gpus-per-task=2", "other flags ask for 6"),
         ("sbatch --gres=gpu:1 --ntasks-per-node=2 --gpus-per-task=1", "tasks need 2 GPUs"),
