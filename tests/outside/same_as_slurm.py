@@ -4,6 +4,7 @@ With --rewrite the transcripts take what it prints.
 """
 
 import os
+from collections import Counter
 from contextlib import closing
 
 import pytest
@@ -15,7 +16,7 @@ from tests.outside.slurm_combinations import (
     SLURM_LAB,
     TENURE_LAB,
     combination,
-    ignored_mincpus,
+    contradicts,
     outcome,
 )
 from tests.support.network import Network
@@ -50,17 +51,16 @@ def both(tmp_path_factory):
 @pytest.mark.timeout(3600)
 def test_random_flags_give_the_same_job(both, tmp_path):
     """SEEDS=5,200-299 chooses others. Tenure may run what Slurm refuses."""
-    (real, ours), compared, differences = both, 0, []
+    (real, ours), counts, differences = both, Counter(), []
     for seed in parse_array(os.environ.get("SEEDS", "1-100")).indices():
         flags = combination(seed)
         expected = outcome(flags, tmp_path / f"slurm-{seed}", real.env, real.wrapper)
-        if expected and not ignored_mincpus(flags, expected):
-            got, compared = outcome(flags, tmp_path / f"tenure-{seed}", ours.env), compared + 1
-            if expected["tasks"] < int(expected["NTASKS"] or 0):  # Its own tasks would not fit.
-                differences += [f"{' '.join(flags)}: not refused"] if got else []
-            elif got != expected:
-                pairs = got and {k: (v, got[k]) for k, v in expected.items() if v != got[k]}
-                differences.append(f"{' '.join(flags)}: {pairs or 'refused'}")
-                print(differences[-1], flush=True)
-    print(f"{compared} compared, and {len(differences)} differ")
-    assert compared and not differences
+        if not expected or contradicts(flags, expected):
+            counts["Slurm goes against a flag" if expected else "Slurm refuses"] += 1
+        elif (got := outcome(flags, tmp_path / f"tenure-{seed}", ours.env)) == expected:
+            counts["the same"] += 1
+        else:
+            pairs = got and {k: (v, got[k]) for k, v in expected.items() if v != got[k]}
+            differences.append(f"{' '.join(flags)}: {pairs or 'refused'}")
+    print(dict(counts), *differences, sep="\n")
+    assert counts["the same"] and not differences

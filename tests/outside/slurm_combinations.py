@@ -100,10 +100,17 @@ def outcome(flags, folder, env, wrapper=()):
     return found
 
 
-def ignored_mincpus(flags, found):
-    """Slurm 22.05 sometimes gives nodes with GPUs less than --mincpus. Tenure keeps to the flag."""
-    least = re.search(r"--mincpus=(\d+)", " ".join(flags))
-    return bool(least) and int(found["CPUs"]) < int(least[1]) * int(found["NNODES"])
+def contradicts(flags, found):
+    """For a few rare combinations, Slurm 22.05's own answer goes against one of the flags."""
+    given = {name: int(n) for name, n in re.findall(r"--([\w-]+)=(\d+) ", " ".join(flags))}
+    nodes, tasks = int(found["NNODES"]), int(found["NTASKS"] or 0)
+    gpus = "--exclusive" not in flags and given.get("gpus-per-task", 0) * tasks
+    return (
+        found["tasks"] < tasks
+        or int(found.get("CPUs", 0)) < given.get("mincpus", 0) * nodes
+        or ("ntasks" not in given and tasks < given.get("ntasks-per-node", 0) * nodes)
+        or bool(gpus and gpus != int(found["GPUs"]))
+    )
 
 
 def _without_ids(name, pattern, seen):

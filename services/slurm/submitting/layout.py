@@ -131,10 +131,9 @@ class ComponentRequest:
         else:
             gpus = spread(wanted.gpus, count)
         each = wanted.cpus_per_task or 1
-        cpus = [
-            max(own * each, own_gpus * wanted.cpus_per_gpu)
-            for own, own_gpus in zip(self.task_slots(tasks, gpus), gpus, strict=True)
-        ]
+        slots = tasks if wanted.tasks == 1 else self.task_slots(tasks, gpus)
+        pairs = zip(slots, gpus, strict=True)
+        cpus = [max(own * each, own_gpus * wanted.cpus_per_gpu) for own, own_gpus in pairs]
         cpus = [max(each if is_overcommitted else own, wanted.cpus_per_node) for own in cpus]
         binding = wanted.gpus_per_task, wanted.tasks_per_gpu
         layout = TaskLayout(tasks, 0, 0, each, *binding, overcommit=is_overcommitted)

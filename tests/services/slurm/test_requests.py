@@ -30,6 +30,8 @@ from tests.support.waiting import wait_until
         ("-N2 -G3 --exclusive -c 64", {"gpu_count": 16, "roles": ()}),
         ("--gres=gpu:1 --mem=0", {"memory_mib": 458752, "said": ""}),
         ("--gres=gpu:8 --mem=0", {"memory_mib": 524288}),
+        ("-p cpu -n2 --ntasks-per-node=4 -c3", {"cpus": 12}),
+        ("-p cpu -n1 --ntasks-per-node=4 -c3", {"cpus": 3}),
         ("--gres=gpu:1 -n7", {"cpus": 0}),
         ("--gres=gpu:1 -n20", {"cpus": 20}),
         ("-G1 --mem-per-cpu=1G", {"cpus": 1, "memory_mib": 1024}),
