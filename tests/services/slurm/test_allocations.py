@@ -1,6 +1,7 @@
 """What a running job holds, as its variables and the listings tell it, and what it used."""
 
 import json
+import signal
 import subprocess
 import sys
 
@@ -23,6 +24,17 @@ def test_tasks_that_do_not_divide_evenly_get_no_more_than_they_ask(slurm, tmp_pa
     id = slurm.sbatch(tmp_path, "-W -n9 --gpus-per-task=1 -c2 --mem=1G", script)
     assert (tmp_path / "out").read_text() == "10 10,8 5,4 1024\n0 1 2 3 4 0 1 2 3\n"
     assert slurm.client.job(id).gpu_count == 9
+
+
+def test_nodes_that_differ_are_preempted_and_requeued_together(slurm, tmp_path):
+    script = "srun sh -c 'echo $SLURM_RESTART_COUNT >> runs; [ $SLURM_RESTART_COUNT ] || sleep 600'"
+    id = slurm.unprotect(slurm.sbatch(tmp_path, "-H -N2 -n3 --gpus-per-task=1", script))
+    runs = tmp_path / "runs"
+    wait_until(lambda: runs.exists() and runs.read_text() == "\n" * 3, "the first run")
+    slurm.client.submit(["true"], gpus=16)
+    assert slurm.client.wait(id).state == "succeeded"
+    assert runs.read_text().split() == ["1"] * 3
+    assert slurm.sh(f"sacct -nPj {id} -o JobID", tmp_path) == f"{id}\n{id}.batch\n{id}.0\n"
 
 
 def test_a_heterogeneous_job_has_a_group_for_each_component(slurm, tmp_path):
@@ -82,13 +94,13 @@ def test_salloc_holds_a_job_for_its_command_and_ends_it_with_its_code(slurm, tmp
     assert slurm.client.wait(int(said[0])).exit_code == 3
 
 
-def test_a_job_ends_when_its_salloc_is_killed(slurm, tmp_path):
+def test_a_job_ends_when_its_sallocs_terminal_closes(slurm, tmp_path):
     command = ["salloc", "-Q", "sh", "-c", "echo $SLURM_JOB_ID; exec cat"]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen(command, env=slurm.env, cwd=tmp_path, **pipes) as salloc:
         id = int(salloc.stdout.readline())
-        salloc.kill()
-        assert slurm.client.wait(id, timeout=300).state == "failed"
+        salloc.send_signal(signal.SIGHUP)
+        assert slurm.client.wait(id).state == "cancelled"
 
 
 def test_salloc_with_no_shell_lasts_and_an_immediate_one_gives_up(slurm, tmp_path):

@@ -30,6 +30,8 @@ from tests.support.waiting import wait_until
         ("-N2 -G3 --exclusive -c 64", {"gpu_count": 16, "roles": ()}),
         ("--gres=gpu:1 --mem=0", {"memory_mib": 458752, "said": ""}),
         ("--gres=gpu:8 --mem=0", {"memory_mib": 524288}),
+        ("-p cpu -n2 --ntasks-per-node=4 -c3", {"cpus": 12}),
+        ("-p cpu -n1 --ntasks-per-node=4 -c3", {"cpus": 3}),
         ("--gres=gpu:1 -n7", {"cpus": 0}),
         ("--gres=gpu:1 -n20", {"cpus": 20}),
         ("-G1 --mem-per-cpu=1G", {"cpus": 1, "memory_mib": 1024}),
@@ -120,6 +122,18 @@ def test_nodes_that_differ_are_roles_on_hosts_of_their_own(slurm, submitted, fla
     assert job.needs.roles_apart
 
 
+def test_hosts_and_variables_may_be_in_files(slurm, call, submitted, tmp_path):
+    (tmp_path / "nodes").write_text("# ours\nh-1*4\nh-2\n")
+    assert submitted("-F nodes")["labels"] == ("host=h-1|h-2",)
+    (tmp_path / "nodes").write_text("\n")
+    assert "names no host" in call("sbatch --wrap=: -w ./nodes")[2]
+    (tmp_path / "variables").write_bytes(b"A=1,2\0B=x\ny\0")
+    assert call("sbatch -QW -o out --export-file=variables", '--wrap=echo "$A$B"') == (0, "", "")
+    assert (tmp_path / "out").read_text() == "1,2x\ny\n"
+    (tmp_path / "variables").write_text("A=1\nB=2\n")
+    assert "env -0" in call("sbatch --wrap=: --export-file=variables")[2]
+
+
 def test_a_constraint_is_labels_or_models(call, tmp_path, monkeypatch):
     config = """
         hosts = [
@@ -203,6 +217,7 @@ def test_singleton_waits_for_the_jobs_of_that_name(submitted):
         ("sbatch -G 1 -c 60", "or take whole nodes with --exclusive"),
         ("sbatch -A nobody", "Use one of: lab, other"),
         ("sbatch -N2 -G1", "cannot be spread over 2 nodes"),
+        ("sbatch -G2 -n3 --ntasks-per-gpu=1", "3 tasks do not fit 2 GPUs"),
         ("sbatch -N1 -G16", "it needs 1 host with 16 GPUs"),
         ("sbatch -G4 -n3 --gpus-per-task=2", "other flags ask for 6"),
         ("sbatch --gres=gpu:1 --ntasks-per-node=2 --gpus-per-task=1", "tasks need 2 GPUs"),
