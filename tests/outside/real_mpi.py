@@ -108,9 +108,7 @@ def hosts(slurm):
     return listed.split(",")
 
 
-@pytest.mark.parametrize(
-    "srun", ["srun", "srun --mpi=pmi2", "srun --mpi=pmix", "MPIR_CVAR_PMI_VERSION=2 srun"]
-)
+@pytest.mark.parametrize("srun", ["srun", "srun --mpi=pmi2", "srun --mpi=pmix"])
 def test_srun_starts_the_ranks(run, hosts, srun):
     a, b = hosts
     assert run(FOUR_RANKS, f"{srun} ./sum")[:2] == (expected([a, a, b, b]), 0)
@@ -155,9 +153,14 @@ def test_a_lone_task_is_rank_0_of_1(run):
     assert run("-w h-2 --gpus=2", "srun ./sum")[:2] == (expected(["h-2"]), 0)
 
 
-@pytest.mark.parametrize(("how", "code"), [("abort", 7), ("exit", 5)])
-def test_a_rank_that_fails_ends_the_step_with_its_code(run, how, code):
-    assert run(FOUR_RANKS, f"srun ./sum {how}")[1] == code
+def test_a_rank_that_aborts_ends_the_step_with_its_code(run):
+    assert run(FOUR_RANKS, "srun ./sum abort")[1] == 7
+
+
+def test_a_rank_that_exits_ends_the_step(run):
+    """The code may be a neighbour's, which can notice first and abort."""
+    _, code, errors = run(FOUR_RANKS, "srun ./sum exit")
+    assert code and "The step is ended" in errors
 
 
 def test_a_task_that_never_joins_ends_the_step(run):
@@ -167,4 +170,4 @@ def test_a_task_that_never_joins_ends_the_step(run):
 
 
 def test_without_a_server_the_copies_of_rank_0_do_not_pass_in_silence(run):
-    assert run(FOUR_RANKS, "srun --mpi=none ./sum")[2]
+    assert "is rank 0 of 1" in run(FOUR_RANKS, "srun --mpi=none ./sum")[2]

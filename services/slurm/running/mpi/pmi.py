@@ -16,7 +16,6 @@ from typing import BinaryIO
 
 import msgspec
 
-from tenure.services.slurm.messages import warn
 from tenure.services.slurm.running.link import Fence
 from tenure.services.slurm.running.mpi.world import World
 
@@ -68,7 +67,7 @@ class PmiServer:
 
 
 class LoneRankServer:
-    """Under --mpi=none each process is a program of its own, and the user is told so once."""
+    """Under --mpi=none each process is a program of its own."""
 
     def __init__(self, world: World, ids: Iterable[str]) -> None:
         self._world, self._ranks_by_id = world, dict.fromkeys(ids, 0)
@@ -77,8 +76,6 @@ class LoneRankServer:
     def serve(self, connection: socket.socket) -> None:
         step, number = self._world, next(self._served)
         host = step.hosts[step.node]
-        if not number:
-            warn(f"with --mpi=none, each MPI program on {host} is rank 0 of 1.")
         world = World(f"{step.name}-{step.node}-{number}", [host], [[0]], 0, step.uplink, True)
         PmiServer(world, self._ranks_by_id).serve(connection)
 

@@ -12,6 +12,7 @@ from typing import Protocol
 
 from tenure.schemas.errors import TenureError
 from tenure.schemas.system.loopback import LOOPBACK, client_uid
+from tenure.services.slurm.messages import warn
 from tenure.services.slurm.running.mpi.folder import SharedFolder
 from tenure.services.slurm.running.mpi.world import SERVER_NAME, World
 
@@ -23,6 +24,11 @@ GREETING_TRIES = 20
 
 class _Server(Protocol):
     def serve(self, connection: socket.socket, /) -> None: ...
+
+
+class _HangsUp:
+    def serve(self, connection: socket.socket, /) -> None:
+        """Open MPI then goes on as a lone rank, or fails, as it does with no server."""
 
 
 class MpiService:
@@ -53,10 +59,6 @@ class MpiService:
             "PMI_ID": self._ids[rank],
             # MPICH 5 will not choose if it is offered both, and may have been built without PMIx.
             "MPIR_CVAR_PMI_VERSION": os.environ.get("MPIR_CVAR_PMI_VERSION", "1"),
-        }
-        if self._kind == "none":  # Open MPI says by itself that it has found no server.
-            return variables
-        variables |= {
             "PMIX_NAMESPACE": self._namespace,
             "PMIX_RANK": str(rank),
             "PMIX_HOSTNAME": world.names[world.node],
@@ -65,7 +67,8 @@ class MpiService:
             "PMIX_SERVER_TMPDIR": self._folder.path,
             **{f"PMIX_SERVER_URI{version}": uri for version in PMIX_VERSIONS},
         }
-        if world.size > 1:  # A lone task may be mpirun, which would send these to other hosts.
+        # A lone task may be mpirun, which would send these to other hosts.
+        if world.size > 1 and self._kind != "none":
             variables |= self._folder.variables
         if self._kind == "pmi2":  # Not by default: accelerate would join tasks that are separate.
             variables |= {"PMI_RANK": str(rank), "PMI_SIZE": str(world.size)}
@@ -75,14 +78,23 @@ class MpiService:
         """PMI-2 names its task only after this greeting. The server checks the id in any case."""
         return greeting.startswith(b"cmd=init")
 
+    def _warn_of_lone_ranks(self) -> None:
+        if self._world.size > 1:
+            host = self._world.hosts[self._world.node]
+            warn(f"with --mpi=none, each MPI program on {host} is rank 0 of 1.")
+
     def _start_pmi(self) -> _Server:
         from tenure.services.slurm.running.mpi.pmi import LoneRankServer, PmiServer
 
         if self._kind == "none":
+            self._warn_of_lone_ranks()
             return LoneRankServer(self._world, self._ids.values())
         return PmiServer(self._world, {id: rank for rank, id in self._ids.items()})
 
     def _start_pmix(self) -> _Server:
+        if self._kind == "none":
+            self._warn_of_lone_ranks()
+            return _HangsUp()
         from tenure.services.slurm.running.mpi.pmix import PmixServer
 
         self._folder.make()
