@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
-from tenure.services.slurm.running.container_options import ContainerOptions
+from tenure.services.slurm.container_options import ContainerOptions
 
 # Tenure stops these jobs with a signal that scripts never send, so that the job's main process
 # alone decides what the script and its tasks get.

@@ -170,4 +170,9 @@ def test_a_task_that_never_joins_ends_the_step(run):
 
 
 def test_without_a_server_the_copies_of_rank_0_do_not_pass_in_silence(run):
-    assert "is rank 0 of 1" in run(FOUR_RANKS, "srun --mpi=none ./sum")[2]
+    lines, code, errors = run(FOUR_RANKS, "srun --mpi=none ./sum")
+    if "direct launched" in errors:  # Open MPI 4 refuses to run alone in a step.
+        assert code
+    else:
+        assert (code, [line[:8] for line in lines]) == (0, ["rank 0/1"] * 4)
+        assert "is rank 0 of 1" in errors

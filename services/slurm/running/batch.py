@@ -25,13 +25,13 @@ from tenure.services.slurm.components import own_components
 from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.job_ids import client_for
 from tenure.services.slurm.job_variables import of_current_terms, with_grant
+from tenure.services.slurm.nextflow import NextflowTask
 from tenure.services.slurm.notation import format_time, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.allocator import StepAllocator
 from tenure.services.slurm.running.container import Container
 from tenure.services.slurm.running.last_lines import print_last_lines, sizes_of
-from tenure.services.slurm.running.nextflow import NextflowTask
 from tenure.services.slurm.running.remote_task import WAKE_SECONDS
 from tenure.services.slurm.running.stdio import appends, open_output
 from tenure.services.slurm.running.step_log import StepLog

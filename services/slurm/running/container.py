@@ -18,7 +18,7 @@ from tenure.services.agent.runs.slurm_steps import CONTAINER_VARIABLE
 from tenure.services.agent.supervisor import containers, process_tree
 from tenure.services.agent.supervisor.containers import MARK_VARIABLE, ContainerSpec, Invocation
 from tenure.services.agent.supervisor.start_errors import CannotStart
-from tenure.services.slurm.running.container_options import ContainerOptions
+from tenure.services.slurm.container_options import ContainerOptions
 
 HOLD = "/bin/sh", "-c", "echo ready; read line"
 LABEL = "tenure-step"

@@ -9,11 +9,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput
+from tenure.services.slurm.container_options import container_options
 from tenure.services.slurm.notation import parse_count, parse_time_limit
 from tenure.services.slurm.options import Flags, env_flags, split_flag
 from tenure.services.slurm.resources import ResourceRequest, requested_resources
 from tenure.services.slurm.running.allocator import SharingOptions
-from tenure.services.slurm.running.container_options import container_options
 from tenure.services.slurm.running.gpu_binding import parse_binding
 from tenure.services.slurm.running.step import StepRequest
 from tenure.services.slurm.running.step_server import PlaceStep
@@ -51,7 +51,7 @@ def step_request(parts: Sequence[Part]) -> StepRequest:
     first, *later = (
         _request(merged(defaults, given), command, group)
         for given, command in parts
-        for group in _groups(given) or [None]
+        for group in _groups(given)
     )
     if later and first.has_terminal:
         raise BadInput("--pty is for one task. Name one --het-group, and one command.")
@@ -134,14 +134,14 @@ def _gpu_binding(given: Flags) -> str:
     return parse_binding(given.get("gpu-bind", ""))
 
 
-def _groups(given: Flags) -> list[int]:
+def _groups(given: Flags) -> Sequence[int | None]:
     groups: list[int] = []
     for span in given["het-group"].strip("[]").split(",") if "het-group" in given else ():
         first, last = (parse_count("het-group", span.split("-", 1)[at], least=0) for at in (0, -1))
         if not first <= last < MAX_GROUPS:
             raise BadInput(f"--het-group is {given['het-group']!r}. Write it like 1 or 0-2.")
         groups += range(first, last + 1)
-    return sorted(set(groups))
+    return sorted(set(groups)) or (None,)
 
 
 def _mpi_kind(given: Flags) -> str:

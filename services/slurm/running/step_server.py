@@ -25,9 +25,9 @@ from tenure.schemas.frozen import Frozen
 from tenure.schemas.system.accounts import is_own_account
 from tenure.schemas.system.retry import backoff
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
+from tenure.services.slurm.container_options import ContainerOptions
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
-from tenure.services.slurm.running.container_options import ContainerOptions
 from tenure.services.slurm.running.step_log import StepLog
 from tenure.services.slurm.running.variables import VISIBLE
 from tenure.services.slurm.step_records import Use

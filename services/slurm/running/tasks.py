@@ -22,12 +22,12 @@ from tenure.services.agent.runs.slurm_steps import MPI_PREFIXES
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.containers import Invocation
 from tenure.services.agent.supervisor.linux import shell_exit_code
+from tenure.services.slurm.container_options import ContainerOptions
 from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.messages import set_command
 from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.plan import PREFIX, STOP
 from tenure.services.slurm.running import stdio, variables
-from tenure.services.slurm.running.container_options import ContainerOptions
 from tenure.services.slurm.running.link import LinkAddress, TaskEnded
 from tenure.services.slurm.running.mpi.folder import SharedFolder
 from tenure.services.slurm.running.mpi.service import MpiService

@@ -20,12 +20,12 @@ from tenure.schemas.units import format_seconds
 from tenure.services.client.calls.jobs import Job
 from tenure.services.client.client import Client
 from tenure.services.client.errors import Unconfirmed
+from tenure.services.slurm.container_options import container_options
 from tenure.services.slurm.messages import say, warn
+from tenure.services.slurm.nextflow import is_nextflow_task
 from tenure.services.slurm.notation import parse_count, parse_signal, parse_time_limit
 from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import STOP, BatchPlan, SignalOption, SlurmNotes, module_command
-from tenure.services.slurm.running.container_options import container_options
-from tenure.services.slurm.running.nextflow import is_nextflow_task
 from tenure.services.slurm.submitting import environment
 from tenure.services.slurm.submitting.layout import ComponentRequest, is_exclusive
 from tenure.services.slurm.submitting.mail import mail_keywords

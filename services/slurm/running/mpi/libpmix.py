@@ -97,7 +97,7 @@ def _in_c(value: object) -> Any:
 
 def load() -> ctypes.CDLL:
     """The copy that a task has loaded, which is sure to suit it, or else the host's own."""
-    for path in (*_loaded_by_tasks(), SYSTEM_LIBRARY):
+    for path in (*loaded_by_tasks(), SYSTEM_LIBRARY):
         with suppress(OSError):
             return ctypes.CDLL(path, ctypes.RTLD_GLOBAL)  # Its plugins look for its symbols.
     raise Unavailable(
@@ -107,7 +107,7 @@ def load() -> ctypes.CDLL:
     )
 
 
-def _loaded_by_tasks() -> Iterator[str]:
+def loaded_by_tasks() -> Iterator[str]:
     for pid in process_tree.descendants([os.getpid()]):
         maps = os.fsdecode(process_tree.read_proc(pid, "maps"))
         if found := re.search(r" (/.*/libpmix[-.][^/\n]*)$", maps, re.MULTILINE):

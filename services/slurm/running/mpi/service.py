@@ -17,6 +17,7 @@ from tenure.services.slurm.running.mpi.folder import SharedFolder
 from tenure.services.slurm.running.mpi.world import SERVER_NAME, World
 
 PMIX_VERSIONS = ("2", "21", "3", "4", "41")  # A client reads the variable of the newest it knows.
+LOOK_SECONDS = 0.1  # The pause grows with the step's age.
 GREETING_BYTES = 1024
 GREETING_PAUSE_SECONDS = 0.05
 GREETING_TRIES = 20
@@ -24,11 +25,6 @@ GREETING_TRIES = 20
 
 class _Server(Protocol):
     def serve(self, connection: socket.socket, /) -> None: ...
-
-
-class _HangsUp:
-    def serve(self, connection: socket.socket, /) -> None:
-        """Open MPI then goes on as a lone rank, or fails, as it does with no server."""
 
 
 class MpiService:
@@ -49,6 +45,8 @@ class MpiService:
             _Port(self._start_pmi, self._is_pmi_client, world).number,
             _Port(self._start_pmix, lambda data: self._namespace.encode() in data, world).number,
         )
+        if kind == "none" and world.size > 1:
+            threading.Thread(target=self._look_for_open_mpi, daemon=True).start()
 
     def variables(self, rank: int) -> dict[str, str]:
         world, (pmi, pmix) = self._world, self._ports
@@ -59,6 +57,10 @@ class MpiService:
             "PMI_ID": self._ids[rank],
             # MPICH 5 will not choose if it is offered both, and may have been built without PMIx.
             "MPIR_CVAR_PMI_VERSION": os.environ.get("MPIR_CVAR_PMI_VERSION", "1"),
+        }
+        if self._kind == "none":
+            return variables
+        variables |= {
             "PMIX_NAMESPACE": self._namespace,
             "PMIX_RANK": str(rank),
             "PMIX_HOSTNAME": world.names[world.node],
@@ -68,7 +70,7 @@ class MpiService:
             **{f"PMIX_SERVER_URI{version}": uri for version in PMIX_VERSIONS},
         }
         # A lone task may be mpirun, which would send these to other hosts.
-        if world.size > 1 and self._kind != "none":
+        if world.size > 1:
             variables |= self._folder.variables
         if self._kind == "pmi2":  # Not by default: accelerate would join tasks that are separate.
             variables |= {"PMI_RANK": str(rank), "PMI_SIZE": str(world.size)}
@@ -77,6 +79,15 @@ class MpiService:
     def _is_pmi_client(self, greeting: bytes) -> bool:
         """PMI-2 names its task only after this greeting. The server checks the id in any case."""
         return greeting.startswith(b"cmd=init")
+
+    def _look_for_open_mpi(self) -> None:
+        """It runs alone only if it is offered no server, so we cannot wait for it to call."""
+        from tenure.services.slurm.running.mpi.libpmix import loaded_by_tasks
+
+        started = time.monotonic()
+        while not any(loaded_by_tasks()):
+            time.sleep(max(LOOK_SECONDS, (time.monotonic() - started) / 10))
+        self._warn_of_lone_ranks()
 
     def _warn_of_lone_ranks(self) -> None:
         if self._world.size > 1:
@@ -92,9 +103,6 @@ class MpiService:
         return PmiServer(self._world, {id: rank for rank, id in self._ids.items()})
 
     def _start_pmix(self) -> _Server:
-        if self._kind == "none":
-            self._warn_of_lone_ranks()
-            return _HangsUp()
         from tenure.services.slurm.running.mpi.pmix import PmixServer
 
         self._folder.make()
