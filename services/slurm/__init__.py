@@ -6,6 +6,8 @@
     plan              what a submission carries for the job's main process
     components        what a job holds, and job_variables: how it is told
     running/          the job's main process, and `srun`'s steps and tasks
+    container_options Pyxis's flags
+    nextflow          how a task of Nextflow's survives a preemption
     holding           keeps a job for as long as its `salloc` lives
     step_records      what a job says of its steps, for `sacct`
     listing/          jobs, steps, hosts and budgets in Slurm's words and columns
