@@ -8,16 +8,17 @@ from tenure.schemas.http.exec import RUN_CA_FILE, RUN_TOKEN, RUN_URL
 from tenure.schemas.system.run_variables import SECRETS_VARIABLE, secrets_in
 
 MAIL_PASSWORD = "TENURE_MAIL_PASSWORD"
+OIDC_CLIENT_SECRET = "TENURE_OIDC_CLIENT_SECRET"
 SECRET_VARIABLES = (
     *("TENURE_TOKEN", RUN_TOKEN, "TENURE_DATABASE", "TENURE_KAFKA_PASSWORD"),
-    MAIL_PASSWORD,
+    *(MAIL_PASSWORD, OIDC_CLIENT_SECRET),
 )
 # Each run is given its own of the last three.
 _WITHHELD = frozenset({*SECRET_VARIABLES, RUN_URL, RUN_CA_FILE, SECRETS_VARIABLE})
 SHORTEST_HIDDEN = 4  # Hiding a shorter line of a secret, such as a brace, would only garble text.
 # A token of any kind, or the value in an assignment to a secret variable.
 _SECRET_TEXT = (
-    r"tenure_(?:[\w-]{43}(?![\w-])|(?:run|link|session)\.[\w.-]{32,})"
+    r"tenure_(?:[\w-]{43}(?![\w-])|(?:run|link|session|join)\.[\w.-]{32,})"
     f"|((?:{'|'.join(SECRET_VARIABLES)})=)"
     r"""(?:'[^'\r\n]*'|"[^"\r\n]*"|\S+)"""
 )

@@ -11,11 +11,12 @@ from litestar.openapi import OpenAPIConfig, spec
 from litestar.types import Message, Scope
 
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, STEP_HEADER
+from tenure.schemas.http.tokens import ROTATE_HEADER
 from tenure.services.api.backend import Backend
 from tenure.services.api.budgets import routes as budgets
 from tenure.services.api.errors import problem_response
 from tenure.services.api.exec import relay, shells
-from tenure.services.api.hosts import agents
+from tenure.services.api.hosts import agents, joining
 from tenure.services.api.hosts import files as run_files
 from tenure.services.api.hosts import routes as hosts
 from tenure.services.api.jobs import (
@@ -35,6 +36,8 @@ from tenure.services.api.pages import public
 from tenure.services.api.pages import routes as pages
 from tenure.services.api.request import ApiRequest, guard
 from tenure.services.api.secrets import routes as secrets
+from tenure.services.api.sign_in import routes as sign_in
+from tenure.services.api.sign_in.directory import Directory
 from tenure.services.api.users import people, tokens
 from tenure.services.web.assets import CONTENT_SECURITY_POLICY
 
@@ -48,7 +51,7 @@ _MODULES_BY_TAG = {
     "exec": (relay,),
     "shells": (shells,),
     "people": (people,),
-    "tokens": (tokens,),
+    "tokens": (tokens, joining),
     "secrets": (secrets,),
     "notifications": (notifications,),
     "monitoring": (monitoring, reports, journal),
@@ -68,10 +71,11 @@ _ERROR = {
 }
 
 
-def build_app(backend: Backend, monitors: monitoring.Monitoring) -> Litestar:
+def build_app(backend: Backend, monitors: monitoring.Monitoring, directory: Directory) -> Litestar:
+    state = {"backend": backend, "monitoring": monitors, "directory": directory}
     return Litestar(
         [*_routes(), public.router, pages.router],
-        state=State({"backend": backend, "monitoring": monitors, "relay": relay.Relay()}),
+        state=State(state | {"relay": relay.Relay()}),
         request_class=ApiRequest,
         middleware=[backend.in_flight.middleware, backend.open_requests.middleware],
         request_max_body_size=MAX_BODY_BYTES,
@@ -92,7 +96,7 @@ def _routes() -> list[Any]:
         handlers = [h for h in found if isinstance(h, _Handler) and h not in beside_v1]
         routers.append(Router("/", route_handlers=handlers, tags=[tag]))
     v1 = Router("/v1", route_handlers=routers, guards=[guard], security=[{"token": []}])
-    return [v1, *beside_v1]
+    return [v1, sign_in.router, *beside_v1]
 
 
 async def _add_headers(message: Message, scope: Scope) -> None:
@@ -102,6 +106,8 @@ async def _add_headers(message: Message, scope: Scope) -> None:
         headers = list(message["headers"])
         if not any(name == b"cache-control" for name, _ in headers):  # Only assets set their own.
             headers.append((b"cache-control", b"no-store"))
+        if getattr(scope.get("user"), "rotation_asked", None) is not None:
+            headers.append((ROTATE_HEADER.encode(), b"1"))
         message["headers"] = [*headers, (STEP_HEADER.encode(), b"%d" % step), *_SECURITY_HEADERS]
 
 

@@ -9,6 +9,8 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.sql.store.environments import Environments
 from tenure.projections.sql.store.files import Files
+from tenure.projections.sql.store.host_tokens import JoinedTokens
+from tenure.projections.sql.store.identities import Identities
 from tenure.projections.sql.store.notifications import Outbox, Subscribers
 from tenure.projections.sql.store.output import Output
 from tenure.projections.sql.store.output_tail import OutputTail
@@ -19,8 +21,10 @@ from tenure.projections.state.cluster import Cluster
 from tenure.schemas.http.exec import ShellView
 from tenure.services.api.auth.authentication import Authenticator, OpenRequests
 from tenure.services.api.auth.credentials import BrowserSessions, RunTokens
+from tenure.services.api.auth.token_history import TokenHistory
 from tenure.services.api.limits import InFlightLimiter, RateLimiter, WriteQuotas
 from tenure.services.api.replica.follower import Follower
+from tenure.services.api.replica.last_heard import LastHeard
 from tenure.services.api.replica.late_output import LateOutputIndex
 from tenure.services.api.replica.lookup import Lookup
 from tenure.services.api.replica.names import JobNames
@@ -39,6 +43,7 @@ class Backend:
         self.writer = EventWriter(follower)
         self.usage = UsageWriter(self.writer, follower.cluster)
         self.lookup = Lookup(follower, database)
+        self.last_heard = LastHeard(follower.cluster)
         self.names = JobNames(follower, self.lookup)
         self.point_in_time = PointInTime(follower.log)
         self.rate_limiter = RateLimiter()
@@ -46,6 +51,8 @@ class Backend:
         self.write_quotas = WriteQuotas()
         self.report_slots = asyncio.Semaphore(REPORTS_AT_ONCE)
         self.tokens = Tokens(database)
+        self.joined_tokens = JoinedTokens(database)
+        self.identities = Identities(database, keyring)
         self.environments = Environments(database, keyring)
         self.secrets = Secrets(database, keyring)
         self.subscribers = Subscribers(database)
@@ -61,12 +68,16 @@ class Backend:
         self.sessions = BrowserSessions(Sessions(database), self.tokens)
         self.authenticator = Authenticator(self.tokens, self.run_tokens, self.sessions)
         self.open_requests = OpenRequests(self.tokens)
+        self.token_history = TokenHistory(
+            self.tokens, self.writer, self.cluster, self.open_requests
+        )
 
-    async def revoke(self, tokens: Collection[int]) -> None:
+    async def revoke(self, tokens: Collection[int], by: str, note: str = "") -> None:
         """Revoke tokens, and abort the requests that they have open."""
-        await self.tokens.revoke(*tokens)
+        await self.tokens.revoke(*tokens, by=by, note=note)
         self.authenticator.forget_all()
         self.open_requests.abort(tokens)
+        await self.token_history.record()
 
     async def shells_of(self, user: str) -> dict[str, ShellView]:
         """The user's shells that are saved, queued or running, in order of name."""

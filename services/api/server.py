@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -23,7 +24,8 @@ from tenure.services.api.jobs.files import expire_files
 from tenure.services.api.monitoring.routes import Monitoring
 from tenure.services.api.notifications.sender import NotificationSender
 from tenure.services.api.replica.follower import Follower
-from tenure.services.api.transport import Tls, metered, serving
+from tenure.services.api.sign_in.directory import Directory
+from tenure.services.api.transport import metered, serving
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
@@ -35,17 +37,18 @@ logger = logging.getLogger(__name__)
 
 
 class ApiServer:
-    """`backend` and `monitoring` exist once `ready` is set."""
+    """`backend`, `monitoring` and `directory` exist once `ready` is set."""
 
     backend: Backend
     monitoring: Monitoring
+    directory: Directory
 
     def __init__(
         self,
         log: Log,
         database: Database,
         sock: socket.socket,
-        tls: Tls | None = None,
+        tls: ssl.SSLContext | None = None,
         snapshots: Path | None = None,
         processor_fault: Callable[[], str] = str,
         keyring: Keyring | None = None,
@@ -66,13 +69,17 @@ class ApiServer:
         self.backend = Backend(follower, self._database, self._keyring)
         self.monitoring = Monitoring(self.backend)
         self.monitoring.lag.processor_fault = self._processor_fault
-        app = metered(build_app(self.backend, self.monitoring), self.monitoring.metrics)
-        async with serving(app, self._socket, self._tls):
+        self.directory = Directory(self.backend)
+        app = build_app(self.backend, self.monitoring, self.directory)
+        async with serving(metered(app, self.monitoring.metrics), self._socket, self._tls):
             tasks = [
                 asyncio.create_task(expire_periodically(self.backend)),
                 asyncio.create_task(self.monitoring.lag.run()),
                 asyncio.create_task(send_heartbeats(follower, self.backend.tokens.version)),
                 asyncio.create_task(self.backend.open_requests.poll_revocations()),
+                asyncio.create_task(self.backend.token_history.record_periodically()),
+                asyncio.create_task(self.backend.token_history.save_uses_periodically()),
+                asyncio.create_task(self.directory.check_periodically()),
                 asyncio.create_task(NotificationSender(self.backend).run()),
             ]
             self.ready.set()

@@ -5,6 +5,7 @@ Throughout, `hosts` are the pretend hosts that it runs, and None means this mach
 
 import asyncio
 import logging
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -15,13 +16,16 @@ from tenure.schemas.config.pools import Provider
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import AgentReport, HostSilent
 from tenure.schemas.hosts import HostSpec
+from tenure.schemas.http.people import Role, TokenView
 from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.http.tokens import new_secret
 from tenure.schemas.units import format_duration
 from tenure.schemas.wording import first_few
 from tenure.services.agent.account_mode import AccountMode
 from tenure.services.agent.discovery.machine import machine_name
 from tenure.services.agent.former_hosts import kill_runs_left_behind
 from tenure.services.agent.links.api_link import ApiLink
+from tenure.services.agent.links.host_token import HostToken
 from tenure.services.agent.links.link import Rejected, RunNotFound
 from tenure.services.agent.supervisor.accounts import account_of
 from tenure.services.agent.supervisor.start_errors import CannotStart
@@ -39,7 +43,9 @@ logger = logging.getLogger(__name__)
 class InProcessLink(ApiLink):
     """Calls the API directly, without HTTP, for the requests that are on every job's path."""
 
-    def __init__(self, backend: Backend, url: str, token: str, ca_file: Path | None) -> None:
+    def __init__(
+        self, backend: Backend, url: str, token: str | HostToken, ca_file: Path | None
+    ) -> None:
         super().__init__(url, token, ca_file)
         self._backend = backend
 
@@ -56,6 +62,15 @@ class InProcessLink(ApiLink):
             raise RunNotFound(str(error)) from error
         except BadInput as error:
             raise Rejected(str(error)) from error
+
+
+def in_process_token(backend: Backend) -> str:
+    """A token that lasts as long as this process, so that revoking others loses no local host."""
+    secret = new_secret()
+    backend.authenticator.in_process[secret] = TokenView(
+        0, "tenure up", Role.ADMIN, (), time.time()
+    )
+    return secret
 
 
 class LocalAccounts:
@@ -110,7 +125,7 @@ async def drop_former_hosts(
     """
     cluster = replica.cluster
     names = [machine_name()] if hosts is None else [host.name for host in hosts]
-    file = home.path / "own-hosts"
+    file = home.own_hosts
     with reporting_write_errors(file):
         before = file.read_text(errors="replace").split() if file.exists() else []
     alive = {name for name, host in cluster.hosts.items() if host.lost is None}
