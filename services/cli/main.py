@@ -84,6 +84,7 @@ SECTIONS = {
         "serve":      Subcommand("cluster.serve", "run one service of a cluster"),
         "agent":      Subcommand("cluster.agent", "join this machine to a cluster"),
         "doctor":     Subcommand("doctor.command", "find set-up mistakes and damage"),
+        "accept":     Subcommand("accept.command", "try this machine's GPUs, and print a report"),
         "key":        Subcommand("cluster.key", "add and rotate the keys that encrypt secrets"),
         "rebuild":    Subcommand("cluster.rebuild", "rebuild the SQL tables from the journal"),
     },

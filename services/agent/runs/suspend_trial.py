@@ -32,7 +32,7 @@ from tenure.services.agent.linux.kernel_files import read_text
 from tenure.services.agent.runs.grant import Grant, apply_limits, filters_gpus, grant_for
 from tenure.services.agent.runs.handles import LauncherHandle, SupervisorHandle
 from tenure.services.agent.supervisor import scripts
-from tenure.services.agent.supervisor.accounts import agent_path
+from tenure.services.agent.supervisor.accounts import agent_library_path, agent_path
 from tenure.services.agent.supervisor.control import Control
 from tenure.services.agent.supervisor.output import frames_in
 from tenure.services.agent.supervisor.run_folder import (
@@ -48,6 +48,7 @@ from tenure.services.agent.supervisor.run_folder import (
 TRIAL_SECONDS = 30.0  # for each of the dump and the restore
 MAX_IMAGE_MIB = 64 * 1024
 MAX_LINES_SHOWN = 3
+TRIAL_FAILED = "a trial with"  # A fault that starts otherwise says what the machine lacks.
 
 # Each program says that it is ready, and exits with 0 once its file of variables names run 2.
 _PLAIN_PROGRAM = """
@@ -105,7 +106,7 @@ class Trial:
         plain, setting = ["/bin/sh", "-c", _PLAIN_PROGRAM], f"{traits} {boot_id()} {self.account}"
         attempt = partial(self._suspend, criu, plain, self.account, Grant(), Grant())
         if fault := await self._unless_passed("suspends", setting, attempt):
-            return Ability(fault=f"a trial with a small program failed: {fault}")
+            return Ability(fault=f"{TRIAL_FAILED} a small program failed: {fault}")
         if not self.machine.accelerators.uuids:  # Any GPUs that it offers are pretend ones.
             return Ability(criu, traits, suspends_gpus=True)
         traits += f" {spec.gpu_model} {spec.gpus} {await _driver_version()}"
@@ -116,8 +117,6 @@ class Trial:
         found = self.machine.accelerators
         if found.vendor != NVIDIA or found.slices or not found.gpus:
             return "only whole GPUs of NVIDIA's can be suspended"
-        if not shutil.which("cuda-checkpoint", path=agent_path()):
-            return "cuda-checkpoint is not on the agent's PATH"
         if spec.gpus > 1 and not filters_gpus(self.machine):
             return "no cgroup keeps a restored run off the GPUs that it had before"
         return ""
@@ -129,7 +128,7 @@ class Trial:
         argv = [sys.executable, "-I", "-S", "-c", _GPU_PROGRAM]
         attempt = partial(self._suspend, criu, argv, self.account, first, second)
         fault = await self._unless_passed("suspends-gpus", f"{traits} {self.account}", attempt)
-        return fault and f"a trial with a GPU failed: {fault}"
+        return fault and f"{TRIAL_FAILED} a GPU failed: {fault}"
 
     async def _unless_passed(
         self, name: str, setting: str, attempt: Callable[[], Awaitable[str]]
@@ -176,9 +175,14 @@ class Trial:
         """A run that is to be dumped is preempted as soon as it has written anything."""
         folder, tag = RunFolder(self.folder / str(run)), uuid.uuid4().hex
         own = {"TENURE_HOST": "this host", "TENURE_RUN": str(run), TAG_VARIABLE: tag}
+        own["LD_LIBRARY_PATH"] = agent_library_path()
         variables = own | grant.variables | {RUN_FILE_VARIABLE: str(RUN_FILE)}
         request = RunRequest(str(folder.path), argv, "/", None, variables, account, 0, 0)
-        plan = plan._replace(gpu_memory_mib=min(grant.gpu_memory_mib, 1024))
+        plan = plan._replace(
+            gpu_uuids=grant.gpu_uuids,
+            gpu_memory_mib=min(grant.gpu_memory_mib, 1024),
+            library_path=agent_library_path(),
+        )
         request = request._replace(stop_signal=signal.SIGKILL, max_output_mib=1, suspend=plan)
         if grant.cgroup:
             request = request._replace(limits=apply_limits(grant, self.machine))
