@@ -10,6 +10,7 @@ from datetime import date, timedelta
 from itertools import groupby
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.host_lists import MAX_HOSTS
 from tenure.schemas.host_lists import expand_hosts as expand_hosts
 from tenure.schemas.units import MiB, parse_size
 
