@@ -15,6 +15,8 @@ from tenure.services.client.client import Client
 from tenure.services.client.own_job import own_reference
 from tenure.services.slurm.notation import own_slurm_id, tenure_id
 
+_JOB_ID = re.compile(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\+[0-9]+)?(?:\.\w+)?")
+
 
 class JobSelector(NamedTuple):
     """A job, a whole array, or some of its tasks."""
@@ -32,8 +34,18 @@ class JobSelector(NamedTuple):
 
 
 def parse_job_ids(text: str) -> list[JobSelector]:
-    """`12`, `12_3`, `12_[3-5,9]` or `12.0`, with commas or spaces between them."""
-    return list(map(_parse_job_id, re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)))
+    """`12`, `12_3`, `12_[3-5,9]`, `12+1` or `12.0`, with commas or spaces between them."""
+    return list(map(_parse_job_id, _words(text)))
+
+
+def named_steps(text: str) -> set[str]:
+    """The steps in ids such as `12.batch`, or none unless every id names one."""
+    steps = re.findall(r"\.(\w+)", text)
+    return set(steps) if len(steps) == len(_words(text)) else set()
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"(?:\[[^\]]*\]|[^,\s])+", text)
 
 
 def references_of(selectors: Sequence[JobSelector]) -> list[str]:
@@ -48,7 +60,7 @@ def parse_indices(text: str) -> list[int]:
 
 
 def _parse_job_id(word: str) -> JobSelector:
-    found = re.fullmatch(r"([0-9]{1,16})(?:_(?:([0-9]+)|\[(.+)\]|\*))?(?:\.\w+)?", word)
+    found = _JOB_ID.fullmatch(word)
     if not found:
         raise BadInput(f"Invalid job id {word}. Write 12, or 12_3 or 12_[3-5] for tasks.")
     number, tasks = int(found[1]), found[2] or found[3]

@@ -130,6 +130,7 @@ class RunRequest(NamedTuple):
     shell_folder: str = ""  # the job's folder if it is a shell, whose server starts in /
     notes: Sequence[str] = ()  # for the start of its output
     clean_env: bool = False  # whether `environment` is set on top of a plain one
+    may_use_docker: bool = False  # whether a Slurm job's steps would run their images under it
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":

@@ -18,14 +18,19 @@ from contextlib import suppress
 from signal import SIGHUP
 
 import msgspec
+from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.system.accounts import is_own_account
 from tenure.schemas.system.retry import backoff
 from tenure.services.agent.supervisor.run_folder import TAG_VARIABLE
+from tenure.services.slurm.container_options import ContainerOptions
 from tenure.services.slurm.resources import ResourceRequest
 from tenure.services.slurm.running.allocator import HostAllocation, SharingOptions, StepAllocator
+from tenure.services.slurm.running.step_log import StepLog
+from tenure.services.slurm.running.variables import VISIBLE
+from tenure.services.slurm.step_records import Use
 
 SUBMITTER_DONE = SIGHUP  # The srun that submitted a job sends this once it has all the output.
 CONNECT_SECONDS = 60  # A step may start before the main process listens.
@@ -35,12 +40,17 @@ RETRY_SECONDS = 0.02
 class PlaceStep(Frozen, frozen=True, tag="Ask"):
     resources: ResourceRequest = msgspec.field(name="wish")
     sharing: SharingOptions = msgspec.field(name="manner")
+    container: ContainerOptions | None = None
+    later: tuple["PlaceStep", ...] = ()  # the other parts of a heterogeneous step
+    name: str = ""
 
 
 class StepPlaced(Frozen, frozen=True, tag="Placed"):
     number: int
     variables: dict[str, str]  # the job's SLURM_ variables
     allocations: list[HostAllocation] = msgspec.field(name="portions")
+    containers: tuple[ContainerOptions | None, ...] = ()  # for each part
+    visible: dict[str, str] = {}  # noqa: RUF012 (the job's GPUs on this host, which srun may not see)
 
 
 class StepRefused(Frozen, frozen=True, tag="Refused"):
@@ -60,6 +70,8 @@ class Requeued(Frozen, frozen=True, tag="Requeued"):
 class StepEnded(Frozen, frozen=True, tag="Ended"):
     step: int
     code: int
+    use: Use | None = None
+    use_on_first_host: Use = Use()
 
 
 Message = PlaceStep | StepPlaced | StepRefused | SendSignal | Requeued | StepEnded
@@ -83,9 +95,17 @@ class StepServer:
     """Serves from its own threads, and passes each `Event` to `notify`."""
 
     def __init__(
-        self, allocator: StepAllocator, variables: dict[str, str], notify: Callable[[Event], None]
+        self,
+        allocator: StepAllocator,
+        log: StepLog,
+        variables: dict[str, str],
+        notify: Callable[[Event], None],
+        container: ContainerOptions | None = None,
     ) -> None:
+        """`container` is for the steps that name none."""
         self._allocator, self._variables, self._notify = allocator, variables, notify
+        self._container, self._log = container, log
+        self._images: dict[str, str] = {}  # by --container-name
         self._changed = threading.Condition()
         self._steps: dict[int, StepConnection] = {}
         self.steps_begun = 0
@@ -131,16 +151,33 @@ class StepServer:
                     step.send(StepRefused(str(refusal)))
 
     def _place(self, request: PlaceStep, step: StepConnection) -> StepPlaced:
+        parts = request, *request.later
+        visible = {name: os.environ[name] for name in VISIBLE if name in os.environ}
         with self._changed:
+            containers = tuple(self._with_image(part.container) for part in parts)
             while not self._is_closed:
-                if allocations := self._allocator.allocate(request.resources, request.sharing):
-                    placed = StepPlaced(self.steps_begun, self._variables, allocations)
+                if found := self._allocator.allocate([(p.resources, p.sharing) for p in parts]):
+                    number = self.steps_begun
+                    placed = StepPlaced(number, self._variables, found, containers, visible)
                     self.steps_begun += 1
                     self._steps[placed.number] = step
+                    self._log.begin_step(number, request.name, found)
                     step.send(placed)
                     return placed
                 self._changed.wait()
         raise BadInput("the job is stopping, so no step starts.")
+
+    def _with_image(self, container: ContainerOptions | None) -> ContainerOptions | None:
+        if container is None or not container.name:
+            return container or self._container
+        if container.image:
+            self._images.setdefault(container.name, container.image)
+        if container.name not in self._images:
+            raise BadInput(
+                f"no step of this job has made a container named {container.name}. "
+                "Add --container-image."
+            )
+        return replace(container, image=self._images[container.name])
 
     def _serve_placed(
         self, placed: StepPlaced, step: StepConnection, messages: Iterator[Message]
@@ -154,6 +191,7 @@ class StepServer:
                 # the job is stopping, such a signal was meant for the script.
                 step.send(message)
         with self._changed:
+            self._log.end_step(placed.number, ended.code, ended.use, ended.use_on_first_host)
             del self._steps[placed.number]
             self._allocator.release(placed.allocations)
             self._changed.notify_all()
