@@ -89,10 +89,11 @@ def test_no_rank_waits_for_one_that_failed_or_runs_alone_in_silence(slurm, tmp_p
 def answer(port, greeting):
     with socket.create_connection(("127.0.0.1", port), PATIENCE_SECONDS) as connection:
         connection.sendall(greeting)
-        connection.shutdown(socket.SHUT_WR)
         try:
+            connection.shutdown(socket.SHUT_WR)
             return connection.makefile("rb").read()
-        except ConnectionResetError:
+        except OSError as error:  # The server hung up before it had read everything.
+            assert not isinstance(error, TimeoutError)
             return b""
 
 
