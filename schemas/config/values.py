@@ -26,6 +26,7 @@ DURATION_FIELDS = frozenset(
         *("period", "spending_period", "join_timeout", "retry_after", "script_timeout"),
         *("check_every", "outage_grace"),
         *("keep_output", "keep_files", "dump_time", "keep_images"),
+        *("idle_check_timeout", "idle_check_interval"),
     }
 )
 

@@ -7,11 +7,12 @@ from typing import Any
 from litestar import get
 from litestar.params import FromQuery
 
+from tenure.schemas.config.health import COMMAND_LISTS
 from tenure.schemas.decision_json import decision_types
 from tenure.schemas.errors import BadInput
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.http.protocol import DecisionPage, JournalPage, JournalRecord
-from tenure.services.api.auth.roles import Action, redacted_command
+from tenure.services.api.auth.roles import Action, is_allowed, redacted_command
 from tenure.services.api.checks import Wait, Whole, unix_time
 from tenure.services.api.replica.follower import EVERY_STEP, THE_LOG, with_timeout
 from tenure.services.api.replica.notifier import deadline_in, notified
@@ -52,6 +53,7 @@ async def list_decisions(
             if found:
                 for decision in found:
                     _redact_commands(request.user, decision)
+                    await _redact_endpoints(request, decision)
                 return DecisionPage(tuple(found), "{step}.{index}".format_map(found[-1]))
             if not await notified(changed, deadline):
                 return DecisionPage((), f"{step}.{index}")
@@ -79,14 +81,22 @@ def _parse_cursor(cursor: str) -> tuple[int, int]:
     return int(match[1]), int(match[2])
 
 
+async def _redact_endpoints(request: ApiRequest, decision: dict[str, Any]) -> None:
+    """Remove a run's endpoints, in place, unless the reader could see them in the job's view."""
+    if (rendezvous := decision.get("rendezvous")) and rendezvous.get("endpoints"):
+        job = await request.backend.lookup.job(decision["job"])
+        if not is_allowed(request.user, Action.READ_PRIVATE, job.request.user):
+            rendezvous["endpoints"] = []
+
+
 def _redact_commands(token: TokenView, decision: dict[str, Any]) -> None:
     """Redact the site's commands in a decision's JSON, in place."""
-    if decision["type"] == "repair":
+    if decision["type"] in ("repair", "begin_check"):
         decision["command"] = redacted_command(token, decision["command"])
     elif decision["type"] == "configure":
         for config in filter(None, (decision["config"], decision["file"])):
             health, jobs = config["health"], config["jobs"]
-            for key in ("checks", "repairs"):
+            for key in COMMAND_LISTS:
                 health[key] = [redacted_command(token, each) for each in health[key]]
             for key in ("before", "after"):
                 jobs[key] = redacted_command(token, jobs[key])
