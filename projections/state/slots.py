@@ -3,7 +3,7 @@
 A *slot* is a GPU or, for jobs with no GPU, a CPU. A slot is *free* if no run has it, and *spare* if
 it is free or its run yields: one that is unallocated, demoted or already stopping.
 
-A job with all of a host's GPUs may ask for more CPUs or memory than come with them. It then *takes
+A job with whole GPUs may ask for more CPUs or memory than come with all of a host's. It then *takes
 the host*: while it runs or is reserved there, no CPU slot is free or spare, and the runs that hold
 those slots are in its way.
 """

@@ -144,32 +144,19 @@ def _amount(
     amount_in: Callable[[HostSpec | CpusAndMemory], int],
     in_words: Callable[[int], str],
 ) -> Filter:
-    """CPUs or memory. A job that has all of a host's GPUs may have all of them."""
+    """CPUs or memory. A job with whole GPUs may have all that a host has, and so take the host."""
     with_gpus = unit is Unit.GPU
+    may_take_host = with_gpus and not shape[1].shares_gpus
 
     def most_on(spec: HostSpec) -> int:
-        return amount_in(spec if with_gpus and _fills(shape, spec) else spec.supply(with_gpus))
+        return amount_in(spec if may_take_host else spec.supply(with_gpus))
 
-    def instead(specs: Sequence[HostSpec]) -> str:
-        most, largest = max(map(most_on, specs)), max(specs, key=amount_in)
-        words = f"the most is {in_words(most)}"
-        if with_gpus and amount_in(largest) > most:
-            whole = in_words(amount_in(largest))
-            words += (
-                f", or {whole} for a job that has all of a host's {plural(largest.gpus, 'GPU')}"
-            )
-        return words
-
-    whose = f"for jobs with {'GPUs' if with_gpus else 'no GPU'}"
-    return Filter(f"{what} {whose}", lambda spec: most_on(spec) >= least, instead)
-
-
-def _fills(shape: Shape, spec: HostSpec) -> bool:
-    """Whether a job of this shape would have all of the host's GPUs whole."""
-    width, needs = shape
-    if needs.shares_gpus:
-        return False
-    return width == needs.hosts * spec.gpus if needs.hosts else width % spec.gpus == 0
+    whose = f" for jobs with {'a part of a GPU' if with_gpus else 'no GPU'}"
+    return Filter(
+        what if may_take_host else what + whose,
+        lambda spec: most_on(spec) >= least,
+        lambda specs: f"the most is {in_words(max(map(most_on, specs)))}",
+    )
 
 
 def _listed(values: Iterable[str]) -> str:

@@ -67,9 +67,9 @@ class MixedLab(VariedLab):
         return [replace(event, request=request, by=pick(("", "admin")))]
 
     def _needs(self, gpus):
-        """Some jobs that have whole hosts' GPUs ask for more than comes with those."""
+        """Some jobs ask for more than comes with all of a host's GPUs."""
         needs = super()._needs(gpus)
-        if gpus < 4 or self.random.random() < 0.5:
+        if not gpus or self.random.random() < (0.9 if gpus < 4 else 0.5):
             return needs
         return replace(needs, **self.random.choice(({"millicpus": 20_000}, {"memory_mib": 18_000})))
 
