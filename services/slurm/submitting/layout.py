@@ -41,9 +41,9 @@ class HostKind(NamedTuple):
 
     def most_with(self, gpus: int, is_exclusive: bool = False) -> CpusAndMemory:
         """What a job may have beside so many of the host's GPUs."""
-        if is_exclusive or gpus == self.spec.gpus:
+        if is_exclusive or gpus:
             return CpusAndMemory(self.spec.cpus, self.spec.memory_mib)
-        return self.spec.supply(gpus > 0)
+        return self.spec.supply(False)
 
     def holds(self, node: Node, is_exclusive: bool = False) -> bool:
         cpus, memory = self.most_with(node.gpus, is_exclusive)
@@ -100,8 +100,8 @@ class ComponentRequest:
         if len(layout.tasks) < counts[0]:
             tasks = plural(sum(layout.tasks), "task")
             warn(f"--nodes is cut to {len(layout.tasks)}, as there is no more than {tasks}.")
-        if layout.cpus > 1 and not (self.is_exclusive or self._partitions.can_grow):
-            self._check_cpus(layout)
+        if layout.cpus > 1 and not (layout.gpus or self.is_exclusive or self._partitions.can_grow):
+            self._check_cpus_without_gpus(layout.cpus)
         return layout
 
     def _node_counts(self) -> Sequence[int]:
@@ -206,25 +206,23 @@ class ComponentRequest:
         amounts = (kind.most_with(node.gpus).memory_mib for kind in self._kinds_for(node))
         return min(filter(None, amounts), default=0)
 
-    def _check_cpus(self, layout: TaskLayout) -> None:
+    def _check_cpus_without_gpus(self, cpus: int) -> None:
         """In Slurm any job may take all of a node's CPUs, so this refusal explains in full."""
-        node, partitions = Node("", layout.cpus, layout.gpus, 0), self._partitions
-        kinds = [kind for kind in self._kinds if kind.spec.gpus >= node.gpus]
-        most = max((kind.most_with(node.gpus).cpus for kind in kinds), default=node.cpus)
-        if node.cpus <= most:
+        node, kinds, partitions = Node("", cpus, 0, 0), self._kinds, self._partitions
+        most = max((kind.most_with(0).cpus for kind in kinds), default=cpus)
+        if cpus <= most:
             return
         pools = [pool.name for pool in partitions.pools]
         others = (HostKind.of(host) for host in partitions.all_hosts if host.pool not in pools)
         remedies = [f"Ask for at most {most} on each node"]
         remedies += [f"use --partition={kind.pool}" for kind in others if kind.holds(node)][:1]
-        if not node.gpus and any(kind.holds(node._replace(gpus=1)) for kind in kinds):
+        if any(kind.holds(node._replace(gpus=1)) for kind in kinds):
             remedies.append("ask for a GPU too")
         if any(kind.holds(node, is_exclusive=True) for kind in kinds):
             remedies.append("take whole nodes with --exclusive")
         raise BadInput(
-            f"it asks for {node.cpus} CPUs on a node, and hosts in {' or '.join(pools)} set aside "
-            f"at most {most} for jobs with {'GPUs' if node.gpus else 'no GPU'}. "
-            f"{', or '.join(remedies)}."
+            f"it asks for {cpus} CPUs on a node, and hosts in {' or '.join(pools)} set aside "
+            f"at most {most} for jobs with no GPU. {', or '.join(remedies)}."
         )
 
 
