@@ -11,7 +11,6 @@ from itertools import groupby
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.host_lists import MAX_HOSTS
-from tenure.schemas.host_lists import expand_hosts as expand_hosts
 from tenure.schemas.units import MiB, parse_size
 
 # In Tenure an array and its first task have the same id. A script must be able to name either, as

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.host_lists import expand_hosts
 from tenure.schemas.system.text_files import read_text
-from tenure.services.slurm.notation import expand_hosts, parse_count, parse_node_counts
+from tenure.services.slurm.notation import parse_count, parse_node_counts
 from tenure.services.slurm.options import Flags, split_flag
 
 _COUNTS = {

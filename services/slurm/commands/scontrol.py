@@ -8,7 +8,8 @@ import os
 from collections.abc import Callable, Iterator
 
 from tenure.schemas.errors import BadInput
-from tenure.services.slurm.notation import compress_hosts, expand_hosts, sorted_hosts
+from tenure.schemas.host_lists import expand_hosts
+from tenure.services.slurm.notation import compress_hosts, sorted_hosts
 from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags
 
 OPTIONS = FlagParser(

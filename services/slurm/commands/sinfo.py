@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.host_lists import expand_hosts
 from tenure.schemas.hosts import HostState
 from tenure.schemas.http.hosts import HostView
 from tenure.services.client.client import Client
 from tenure.services.slurm.listing import as_json, nodes
 from tenure.services.slurm.listing.tables import Field, TableFormat
-from tenure.services.slurm.notation import compress_hosts, expand_hosts, sorted_hosts
+from tenure.services.slurm.notation import compress_hosts, sorted_hosts
 from tenure.services.slurm.options import (
     CLUSTER,
     ONE_CLUSTER,

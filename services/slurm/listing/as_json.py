@@ -5,12 +5,12 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+from tenure.schemas.host_lists import expand_hosts
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.units import parse_size
 from tenure.services.slurm.listing import nodes
 from tenure.services.slurm.listing.jobs import SlurmJob, uid_of
 from tenure.services.slurm.listing.steps import MeasuredJob, SlurmStep
-from tenure.services.slurm.notation import expand_hosts
 from tenure.services.slurm.options import CLUSTER, VERSION
 from tenure.services.slurm.step_records import Use
 

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 
 from tenure.schemas.errors import BadInput
+from tenure.schemas.host_lists import expand_hosts
 from tenure.schemas.http.hosts import HostView
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.limits import MAX_ARRAY_TASKS
@@ -14,7 +15,6 @@ from tenure.services.slurm.listing.jobs import MIN_JOB_AGE_SECONDS, SlurmJob, se
 from tenure.services.slurm.messages import printable
 from tenure.services.slurm.notation import (
     compress_hosts,
-    expand_hosts,
     format_elapsed,
     format_memory,
     format_time,

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from tenure.schemas.config.cluster import is_within
 from tenure.schemas.errors import BadInput
 from tenure.schemas.formats import NewerFormat
+from tenure.schemas.host_lists import expand_hosts
 from tenure.schemas.http.jobs import JobSummary, WaitsFor
 from tenure.schemas.http.protocol import NotFound
 from tenure.schemas.jobs import Awaited, JobState, Outcome
@@ -28,7 +29,7 @@ from tenure.services.slurm.job_ids import (
     tenure_users,
 )
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.notation import compress_hosts, expand_hosts, format_tres, slurm_id
+from tenure.services.slurm.notation import compress_hosts, format_tres, slurm_id
 from tenure.services.slurm.options import Flags, split_flag
 from tenure.services.slurm.plan import SlurmNotes, TaskLayout
 

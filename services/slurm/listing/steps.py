@@ -11,12 +11,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from tenure.schemas.formats import NewerFormat
+from tenure.schemas.host_lists import expand_hosts
 from tenure.schemas.http.protocol import NotFound
 from tenure.services.client.client import Client
 from tenure.services.client.errors import Denied, NoCluster
 from tenure.services.slurm.listing.jobs import SlurmJob, format_exit_code
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.notation import expand_hosts, format_tres
+from tenure.services.slurm.notation import format_tres
 from tenure.services.slurm.step_records import BATCH, StepRecord, Use, read_records
 
 

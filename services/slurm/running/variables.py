@@ -3,8 +3,9 @@
 import os
 from collections.abc import Collection, Sequence
 
+from tenure.schemas.host_lists import expand_hosts
 from tenure.services.agent.runs.slurm_steps import GPUS_VARIABLE
-from tenure.services.slurm.notation import compress_hosts, expand_hosts, format_counts, own_slurm_id
+from tenure.services.slurm.notation import compress_hosts, format_counts, own_slurm_id
 
 Variables = dict[str, str]
 

@@ -115,8 +115,6 @@ def _of_component(component: "ComponentRequest") -> Variables:
 
 def _of_array(text: str) -> Variables:
     array = parse_array(text)
-    if not all(span.step for span in array.spans):
-        raise BadInput(f"--array={text} has a step of 0. Write it like 0-98:2.")
     ranges = (range(span.first, span.last + 1, span.step) for span in array.spans)
     indices = [end for each in ranges for end in (*each[:1], *each[-1:])]
     return slurm_variables(

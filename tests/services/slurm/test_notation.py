@@ -3,10 +3,10 @@ import time
 
 import pytest
 
+from tenure.schemas.host_lists import expand_hosts
 from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.notation import (
     compress_hosts,
-    expand_hosts,
     format_elapsed,
     format_time,
     parse_time,
