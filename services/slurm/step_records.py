@@ -5,7 +5,6 @@ these lines are nearly all of the job's output in Tenure, which is private, kept
 """
 
 import os
-import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
@@ -15,9 +14,9 @@ import msgspec
 
 from tenure.schemas.formats import Format
 from tenure.schemas.frozen import Frozen
+from tenure.schemas.slurm_steps import STEP_LINE, STEP_LINES
 
 BATCH = "batch"  # the step that is the script itself
-_LINE = re.compile(rb"^Slurm step (\{.*\})$", re.MULTILINE)
 
 
 class Use(Frozen, frozen=True, omit_defaults=True):
@@ -61,12 +60,12 @@ class StepRecord(Frozen, frozen=True, omit_defaults=True):
 
     def print(self) -> None:
         with suppress(OSError):
-            os.write(1, b"Slurm step %b\n" % msgspec.json.encode(Format.SLURM_STEP.stamped(self)))
+            os.write(1, STEP_LINE % msgspec.json.encode(Format.SLURM_STEP.stamped(self)))
 
 
 def read_records(output: bytes, job: int) -> Iterator[StepRecord]:
     where = f"job {job}'s steps"
-    for text in _LINE.findall(output):
+    for text in STEP_LINES.findall(output):
         with suppress(msgspec.DecodeError, RecursionError):  # A job can print anything.
             yield Format.SLURM_STEP.read(msgspec.json.decode(text), StepRecord, where)
 

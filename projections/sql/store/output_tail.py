@@ -12,6 +12,7 @@ from tenure.projections.sql.database import Database
 from tenure.projections.sql.store.output import ROW_COUNT, StoredPage, chunks_in
 from tenure.projections.sql.tables import output
 from tenure.schemas.http.output import OutputGap
+from tenure.schemas.slurm_steps import STEP_LINES
 from tenure.schemas.units import MIB, Millis
 
 MAX_TAIL_BYTES = 16 * MIB  # of one job, divided evenly among its hosts
@@ -63,7 +64,8 @@ class OutputTail:
         """The last lines that a run wrote on a host, as text for people.
 
         Both streams are included. Colours are removed, a line that was redrawn gives its last
-        state, and a long line is cut. Other control characters stay, so escape the text.
+        state, and a long line is cut. Other control characters stay, so escape the text. The
+        records of Slurm's steps are left out.
 
         With a `role` they are that role's, if it has any near the end. `hide` removes secrets.
         """
@@ -74,7 +76,7 @@ class OutputTail:
         data = _TERMINAL_CODE.sub(b"", data)  # This is first, since a secret may be coloured.
         if hide:  # A tail that is too long may start in the middle of a secret.
             data = hide(re.sub(rb"^[^\r\n]*", b"", data) if tail.is_too_long else data)
-        if not (text := data.decode(errors="replace").rstrip()):
+        if not (text := STEP_LINES.sub(b"", data).decode(errors="replace").rstrip()):
             return []
         lines = [line.rstrip("\r").rpartition("\r")[2] for line in text.split("\n")]
         of_role = [line for line in lines if role and line.startswith(f"[{role}] ")]

@@ -37,6 +37,13 @@ def test_nodes_that_differ_are_preempted_and_requeued_together(slurm, tmp_path):
     assert slurm.sh(f"sacct -nPj {id} -o JobID", tmp_path) == f"{id}\n{id}.batch\n{id}.0\n"
 
 
+def test_a_failures_last_lines_have_no_records_of_steps(slurm, tmp_path):
+    id = slurm.sbatch(tmp_path, "-W -N2 -n3", "srun -N1 -n1 echo the cause; exit 3")
+    out = tmp_path / "out"
+    lines = (f"The script's output is in {out}", f"The end of {out}:", "the cause")
+    wait_until(lambda: slurm.client.failure(id).hosts[0].last_lines == lines, "the last lines")
+
+
 def test_a_heterogeneous_job_has_a_group_for_each_component(slurm, tmp_path):
     (tmp_path / "job.sh").write_text(
         "#!/bin/sh\n#SBATCH -o out -w h-2 --gpus=2 -c3\n#SBATCH hetjob\n#SBATCH -n2\n"
