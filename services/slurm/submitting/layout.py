@@ -13,7 +13,7 @@ from typing import NamedTuple
 from tenure.schemas.errors import BadInput
 from tenure.schemas.hosts import CpusAndMemory, HostSpec
 from tenure.schemas.http.hosts import HostView
-from tenure.schemas.units import MiB
+from tenure.schemas.units import MiB, format_size
 from tenure.schemas.wording import plural
 from tenure.services.slurm.components import Node
 from tenure.services.slurm.messages import warn
@@ -72,6 +72,7 @@ class ComponentRequest:
             nodes = [node._replace(cpus=0) for node in nodes]
         if any(parse_memory(self.given.get(flag, "1")) == 0 for flag in _MEMORY_FLAGS):
             most = {node: self._most_memory(node) for node in set(nodes)}
+            self._warn_of_less_memory(nodes[0], most[nodes[0]])
             nodes = [node._replace(memory=most[node]) for node in nodes]
         return nodes
 
@@ -203,8 +204,17 @@ class ComponentRequest:
         return all(spec.supply(True).cpus * node.gpus // spec.gpus >= node.cpus for spec in specs)
 
     def _most_memory(self, node: Node) -> MiB:
-        amounts = (kind.most_with(node.gpus).memory_mib for kind in self._kinds_for(node))
-        return min(filter(None, amounts), default=0)
+        """For --mem=0. A job with no GPU can have all of it only on a host that has none."""
+        kinds = [kind for kind in self._kinds_for(node) if kind.spec.memory_mib]
+        whole = [kind for kind in kinds if node.gpus or not kind.spec.gpus]
+        return min((kind.most_with(node.gpus).memory_mib for kind in whole or kinds), default=0)
+
+    def _warn_of_less_memory(self, node: Node, most: MiB) -> None:
+        if most and all(most < kind.spec.memory_mib for kind in self._kinds_for(node)):
+            warn(
+                f"--mem=0 gives {format_size(most)}, which is what hosts set aside for jobs with "
+                "no GPU. For all their memory, ask for a GPU or add --exclusive."
+            )
 
     def _check_cpus_without_gpus(self, cpus: int) -> None:
         """In Slurm any job may take all of a node's CPUs, so this refusal explains in full."""

@@ -30,7 +30,7 @@ from tests.support.waiting import wait_until
         ("-N2 -G3 --exclusive -c 64", {"gpu_count": 16, "roles": ()}),
         ("--gres=gpu:1 --mem=0", {"memory_mib": 524288, "said": ""}),
         ("-G 1 -c 60", {"gpu_count": 1, "cpus": 60, "said": ""}),
-        ("-p gpu --mem=0", {"memory_mib": 65536}),
+        ("-p cpu --mem=0", {"memory_mib": 65536, "said": ""}),
         ("-p cpu -n2 --ntasks-per-node=4 -c3", {"cpus": 12}),
         ("-p cpu -n1 --ntasks-per-node=4 -c3", {"cpus": 3}),
         ("--gres=gpu:1 -n7", {"cpus": 0}),
@@ -49,6 +49,12 @@ from tests.support.waiting import wait_until
 def test_flags_become_terms(submitted, flags, terms):
     job = submitted(flags)
     assert {name: job[name] for name in terms} == terms
+
+
+def test_a_job_with_no_gpu_is_told_if_it_cannot_have_all_the_memory(submitted):
+    job = submitted("-p gpu --mem=0")
+    assert job["memory_mib"] == 65536
+    assert "--mem=0 gives 64G" in job["said"]
 
 
 def test_a_time_past_the_cap_is_protected_up_to_it_with_a_warning(submitted):
