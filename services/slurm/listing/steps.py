@@ -15,6 +15,7 @@ from tenure.schemas.host_lists import expand_hosts
 from tenure.schemas.http.protocol import NotFound
 from tenure.services.client.client import Client
 from tenure.services.client.errors import Denied, NoCluster
+from tenure.services.slurm.components import held_nodes
 from tenure.services.slurm.listing.jobs import SlurmJob, format_exit_code
 from tenure.services.slurm.messages import warn
 from tenure.services.slurm.notation import format_tres
@@ -68,7 +69,8 @@ class SlurmStep(NamedTuple):
 
     def tres(self) -> str:
         amounts = {"cpu": self.record.cpus, "gres/gpu": self.record.gpus}
-        memory = self.owner.memory_per_node * self.nodes
+        hosts = set(expand_hosts(self.record.hosts))
+        memory = sum(node.memory for node in held_nodes(self.owner.job) if node.host in hosts)
         return format_tres(amounts | {"mem": memory, "node": self.nodes})
 
 

@@ -1,6 +1,7 @@
 """What a running job holds, as its variables and the listings tell it, and what it used."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -34,7 +35,9 @@ def test_nodes_that_differ_are_preempted_and_requeued_together(slurm, tmp_path):
     slurm.client.submit(["true"], gpus=16)
     assert slurm.client.wait(id).state == "succeeded"
     assert runs.read_text().split() == ["1"] * 3
-    assert slurm.sh(f"sacct -nPj {id} -o JobID", tmp_path) == f"{id}\n{id}.batch\n{id}.0\n"
+    rows = slurm.sh(f"sacct -nPj {id} -o JobID,AllocTRES", tmp_path)
+    held = [(f"{id}", "168G"), (f"{id}.batch", "112G"), (f"{id}.0", "168G")]
+    assert re.findall(r"(.*)\|.*mem=(\w+)", rows) == held
 
 
 def test_a_failures_last_lines_have_no_records_of_steps(slurm, tmp_path):
