@@ -21,10 +21,8 @@ from tenure.services.slurm.submitting.flags import SRUN, SRUN_VARIABLES, merged
 
 
 def run(words: list[str]) -> int:
-    parts = [
-        (merged(env_flags("SLURM_", SRUN_VARIABLES), given), command)
-        for given, command in parse_parts(words)
-    ]
+    in_variables = env_flags("SLURM_", SRUN_VARIABLES) | env_flags("SRUN_", "cpus-per-task")
+    parts = [(merged(in_variables, given), command) for given, command in parse_parts(words)]
     for given, _ in parts:
         SRUN.check(given)
     (given, command), request = parts[0], step_request(parts)

@@ -118,7 +118,20 @@ def _resources(given: Flags) -> ResourceRequest:
         return ResourceRequest(tasks=1, gpus_per_node=gpus, on=wanted.on[:1], not_on=wanted.not_on)
     if "SLURM_STEP_ID" in os.environ and not (wanted.tasks_on(1) or wanted.nodes_implied()):
         return replace(wanted, tasks=parse_count("ntasks", os.environ.get("SLURM_NTASKS", "1")))
-    return wanted
+    is_sized = wanted.tasks_on(1) or wanted.nodes_implied() or wanted.gpus or wanted.tasks_per_gpu
+    is_elsewhere = wanted.not_on or given.keys() & {"relative", "jobid"}
+    if is_sized or is_elsewhere or "SLURM_HET_SIZE" in os.environ:
+        return wanted
+    return _with_tasks_of_variables(wanted)
+
+
+def _with_tasks_of_variables(wanted: ResourceRequest) -> ResourceRequest:
+    """They have the job's own counts, unless its script has set others."""
+    counts = env_flags("SLURM_", "ntasks ntasks-per-node")
+    if "ntasks" in counts:
+        return replace(wanted, tasks=parse_count("ntasks", counts["ntasks"]))
+    per_node = parse_count("ntasks-per-node", counts.get("ntasks-per-node", "0"), least=0)
+    return replace(wanted, tasks_per_node=per_node)
 
 
 def _asks_for_no_gpus(given: Flags) -> bool:

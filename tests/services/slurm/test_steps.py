@@ -46,6 +46,16 @@ def test_a_step_sees_its_own_gpus_and_cpus(slurm, tmp_path):
     assert lines == ["0 2 0,1 [0]", "1 1 0 [0]", "2 2 0,1 [1]", "0 4 unset []"]
 
 
+def test_a_script_may_size_its_steps_by_variables(slurm, tmp_path):
+    script = """
+    SLURM_NTASKS_PER_NODE=2 srun printenv SLURM_STEP_TASKS_PER_NODE | uniq
+    export SLURM_NTASKS=3 SRUN_CPUS_PER_TASK=2
+    srun sh -c 'echo $SLURM_STEP_TASKS_PER_NODE $SLURM_CPUS_PER_TASK' | uniq
+    srun -n1 -c4 sh -c 'echo $SLURM_STEP_TASKS_PER_NODE $SLURM_CPUS_PER_TASK'
+    """
+    assert output(slurm, tmp_path, "-N2 --gres=gpu:1", script) == ["2(x2)", "2,1 2", "1 4"]
+
+
 def test_a_step_in_a_heterogeneous_job_has_its_own_components_variables(slurm, tmp_path):
     script = """
     show='echo $SLURM_PROCID $SLURM_NTASKS ${SLURM_CPUS_PER_TASK-no} "[$CUDA_VISIBLE_DEVICES]"'
