@@ -61,7 +61,7 @@ def test_a_stop_leaves_jobs_running_and_the_next_start_is_the_same_cluster(new_c
         assert (cluster.url, cluster.token) == (address, token)
         assert process.status() != psutil.STATUS_ZOMBIE
 
-    assert admin_events(cluster) == 1
+    assert admin_events(cluster) == 2  # the configuration and the first token, each once
     cluster.tenure("cancel", job)
     assert len(cluster.await_state(job, "cancelled")["runs"]) == 1
 
