@@ -117,7 +117,7 @@ async def serve(
                 if api is not None:
                     tasks.create_task(api.watch_credentials())
                 if api is not None and api is not link:
-                    tasks.create_task(api.watch_protocol(hosts[0].name))
+                    tasks.create_task(api.watch_refusals(hosts[0].name))
                 tasks.create_task(link.follow({name: a.assign for name, a in agents.items()}))
                 for agent in agents.values():
                     await agent.joined.wait()

@@ -19,7 +19,7 @@ from tests.faults.network import LATEST_SECONDS
 class SimulatedApiLink(ApiLink):
     """It uses the real long poll. What the API would only relay goes straight to the log."""
 
-    protocol_mismatch = ""
+    refusal = ""
 
     def __init__(self, machine, log, api):
         self._node, self._api = machine.node, api

@@ -41,7 +41,7 @@ from tenure.services.agent.links.trust import Tls, Trust, Untrusted
 T = TypeVar("T")
 
 LONG_POLL_SECONDS = 20
-PROTOCOL_CHECK_SECONDS = 60
+CHECK_SECONDS = 60
 CONNECT_SECONDS = 5
 REPLY_SECONDS = 40
 KEEP_ALIVE_SECONDS = 60  # This is longer than the gap between heartbeats, and under the API's own.
@@ -72,9 +72,9 @@ class ApiLink:
         )
 
     @property
-    def protocol_mismatch(self) -> str:
-        """Why the API refused this agent's release when it last answered, or empty."""
-        return self._outages.protocol_mismatch
+    def refusal(self) -> str:
+        """What is wrong with this agent's release, its token or the API's certificate, or ""."""
+        return self._outages.refusal
 
     @property
     def files(self) -> FilesLink:
@@ -100,15 +100,19 @@ class ApiLink:
             except Unavailable:
                 await asyncio.sleep(FIRST_PAUSE_SECONDS)
 
-    async def watch_protocol(self, host: str) -> None:
-        """Calls the API now and then. An idle agent on Kafka would otherwise miss its upgrade."""
+    async def watch_refusals(self, host: str) -> None:
+        """Calls the API now and then, or an idle agent on Kafka would not know that it cannot."""
         checked_at = time.monotonic()
         while True:
             await asyncio.sleep(LONGEST_PAUSE_SECONDS)
-            if self.protocol_mismatch or time.monotonic() - checked_at >= PROTOCOL_CHECK_SECONDS:
+            if self.refusal or time.monotonic() - checked_at >= CHECK_SECONDS:
                 checked_at = time.monotonic()
-                with suppress(TenureError):  # `_call` has logged an outage or a mismatch.
+                try:
                     await self.assignment(host)
+                except TokenRefused:  # It came from no file, so no other can replace it.
+                    raise
+                except TenureError:  # `_call` has logged an outage or a refusal.
+                    pass
 
     async def watch_credentials(self) -> None:
         """Takes up a new token or certificate before the old one stops working."""
@@ -205,7 +209,7 @@ class ApiLink:
         message = (renewal_fault or self._token.why_refused()) if is_token else str(refusal)
         if self._has_connected and (self._token.file or not is_token):
             return self._outages.note_refusal(message)
-        return Rejected(message)
+        return type(refusal)(message)
 
     async def _renew(self, *, needs_trust: bool = False, needs_token: bool = False) -> str:
         """Returns why a new token or certificate cannot be used, or "". The token's comes first."""
@@ -263,7 +267,7 @@ class ApiLink:
         if status == HTTPStatus.UNAUTHORIZED:
             return TokenRefused(message)
         if status == PROTOCOL_MISMATCH_STATUS:
-            return self._outages.note_protocol_mismatch(message)
+            return self._outages.note_refusal(message)
         if status >= HTTPStatus.INTERNAL_SERVER_ERROR or status in _RETRYABLE_STATUSES:
             return self._outages.note_failure(message)
         return RunNotFound(message) if status == HTTPStatus.NOT_FOUND else Rejected(message)

@@ -63,10 +63,9 @@ class OutageLog:
     """Logs an outage once as it starts and once as it ends, however many calls fail meanwhile."""
 
     def __init__(self, service: str) -> None:
-        self.protocol_mismatch = ""  # This is the API's message, while it refuses this release.
+        self.refusal = ""  # What a person must mend, until a call succeeds again.
         self._service = service
         self._is_down = False
-        self._refusal = ""
 
     def note_failure(self, cause: object) -> Unavailable:
         """Returns the error for the caller to raise."""
@@ -77,20 +76,18 @@ class OutageLog:
         return Unavailable(message)
 
     def note_refusal(self, message: str) -> Unavailable:
-        """For a failure that a person must mend. It is logged even during another outage."""
-        if message != self._refusal:
-            self._is_down, self._refusal = False, message
-        return self.note_failure(message)
+        """For a failure that a person must mend. It counts as an outage, so no run is given up.
 
-    def note_protocol_mismatch(self, message: str) -> Unavailable:
-        """It counts as an outage, so no run is given up, and an upgrade of either side ends it."""
-        self.protocol_mismatch = message
-        return self.note_refusal(message)
+        It is logged even during another outage.
+        """
+        if message != self.refusal:
+            self._is_down, self.refusal = False, message
+        return self.note_failure(message)
 
     def note_success(self) -> None:
         if self._is_down:
             logger.warning("%s answers again", self._service)
-        self._is_down, self.protocol_mismatch, self._refusal = False, "", ""
+        self._is_down, self.refusal = False, ""
 
 
 @contextmanager

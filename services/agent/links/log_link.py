@@ -114,9 +114,10 @@ class LogLink:
         await self._api.upload_output(job, upload)
 
     async def _append(self, topic: Topic, value: bytes) -> None:
-        if mismatch := self._api.protocol_mismatch:
-            # The cluster might not understand the record, and heartbeats would attract jobs.
-            raise Unavailable(mismatch)
+        if refusal := self._api.refusal:
+            # Heartbeats would attract jobs that this agent cannot fetch. If it is of another
+            # release, the cluster might not understand the record either.
+            raise Unavailable(refusal)
         try:
             await self._log.append(topic, [value])
         except Unavailable as error:

@@ -8,9 +8,11 @@ import pytest
 from tenure.schemas.errors import Unavailable
 from tenure.schemas.events import HostSilent
 from tenure.schemas.http.credentials import redacted
+from tenure.services.agent.links import api_link
 from tenure.services.agent.links.api_link import ApiLink
 from tenure.services.agent.links.host_token import HostToken
 from tenure.services.agent.links.link import Rejected
+from tenure.services.agent.links.log_link import LogLink
 from tests.support.api import Caller, stop
 from tests.support.waiting import until
 
@@ -127,3 +129,31 @@ async def test_a_wrong_token_in_the_file_is_named_and_not_used(lab, agent, tmp_p
         await until(lambda: "is other's (agent), so it is not used" in caplog.text)
         await link.heartbeat("new")
         await stop(watching)
+
+
+async def test_an_agent_on_kafka_attracts_no_jobs_while_its_token_is_revoked(
+    lab, agent, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(api_link, "CHECK_SECONDS", 0)
+    monkeypatch.setattr(api_link, "LONGEST_PAUSE_SECONDS", 0.05)
+    async with agent() as api:
+        link = LogLink(lab.backend.follower.log, api)
+        await link.fresh_assignment("new")
+        watching = asyncio.create_task(api.watch_refusals("new"))
+        (token,) = await tokens_of(lab, "new")
+        await lab.backend.revoke([token], "admin")
+        await until(lambda: api.refusal)
+        with pytest.raises(Unavailable, match="was revoked"):
+            await link.heartbeat("new")
+
+        token = await lab.admin.post("tokens", {"user": "new", "role": "agent"})
+        (tmp_path / "first/given").write_text(token["secret"])
+        await until(lambda: not api.refusal)
+        await link.heartbeat("new")
+        await stop(watching)
+
+    await lab.backend.revoke([token["id"]], "admin")
+    with_no_file = ApiLink(lab.url, token["secret"])
+    with pytest.raises(Rejected, match="Start it with a new one"):
+        await with_no_file.watch_refusals("new")
+    await with_no_file.close()
