@@ -17,10 +17,14 @@ from tenure.schemas.units import format_duration
 
 
 class FromGroups(Frozen, frozen=True):
-    """Which of a person's budgets their groups gave them, and may therefore take away."""
+    """Which of a person's budgets their groups gave them, and may therefore take away.
+
+    `is_admin` lets what an administrator decided stand while they are signed out.
+    """
 
     budgets: tuple[str, ...] = ()
     manages: tuple[str, ...] = ()
+    is_admin: bool = False
 
 
 class Person(Frozen, frozen=True):
@@ -119,7 +123,7 @@ def person_after(person: Person, change: BudgetChange) -> Person:
 
     budgets, manages = after(person.budgets, change.members), after(person.manages, change.managers)
     given = person.from_groups
-    given = given and FromGroups(after(given.budgets, ()), after(given.manages, ()))
+    given = given and replace(given, budgets=after(given.budgets, ()), manages=after(given.manages, ()))
     return replace(person, budgets=budgets, manages=manages, from_groups=given)
 
 

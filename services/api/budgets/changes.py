@@ -98,7 +98,7 @@ class BudgetEditor:
 
     @classmethod
     async def of(cls, backend: Backend, token: TokenView) -> "BudgetEditor":
-        return cls(backend, token, await backend.tokens.administrators())
+        return cls(backend, token, await backend.administrators())
 
     def planned(self, subtree: str) -> list[PlannedChange]:
         plans = sorted(self._state.plans.values(), key=lambda plan: (plan.start, plan.number))

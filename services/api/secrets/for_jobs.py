@@ -52,7 +52,7 @@ async def find_secrets(
 async def _belongs(backend: Backend, user: str, budget: str) -> bool:
     person = person_named(backend.cluster, user)
     is_listed = any(is_within(budget, each) for each in (*person.budgets, *person.manages))
-    return is_listed or user in await backend.tokens.administrators()
+    return is_listed or user in await backend.administrators()
 
 
 async def require_secrets(backend: Backend, request: JobRequest, budget: str) -> None:

@@ -30,6 +30,7 @@ def standing_of(cluster: Cluster, user: str, claims: Mapping[str, Any]) -> Stand
     new = FromGroups(
         tuple(each.name for each in budgets if groups.intersection(each.member_groups)),
         tuple(each.name for each in budgets if groups.intersection(each.manager_groups)),
+        is_admin=not groups.isdisjoint(settings.admin_groups),
     )
     claim = settings.account_claim
     person = Person(
@@ -40,12 +41,12 @@ def standing_of(cluster: Cluster, user: str, claims: Mapping[str, Any]) -> Stand
         new,
     )
     grounds = {
-        Role.ADMIN: groups.intersection(settings.admin_groups),
+        Role.ADMIN: new.is_admin,
         Role.RESEARCHER: person.budgets or person.manages,
         Role.OPERATOR: groups.intersection(settings.operator_groups),
         Role.AUDITOR: groups.intersection(settings.auditor_groups),
     }
-    if grounds[Role.ADMIN]:
+    if new.is_admin:
         return Standing(person, tuple(grounds))
     return Standing(person, tuple(role for role, ground in grounds.items() if ground))
 

@@ -163,3 +163,17 @@ async def test_turning_sign_in_off_ends_its_tokens_and_no_others(site):
     await ada.refusal(401, "GET", "me")
     await by_hand.get("me")
     assert "no single sign-on" in await site.stranger.refusal(404, "POST", "sign-in/begin")
+
+
+async def test_a_manager_cannot_undo_what_an_administrator_did_before_signing_out(site):
+    site.set_user("ada", "nlp-leads")
+    site.set_user("bo", "root")
+    ada, bo = await site.sign_in(), await site.sign_in("bo")
+    await bo.post("budgets/changes", {"verb": "close", "budget": "language/eval"})
+    await site.lab.backend.revoke([(await bo.get("me"))["token"]], "bo")
+    reopening = {"verb": "reopen", "budget": "language/eval"}
+    assert "from above, by bo" in await ada.refusal(403, "POST", "budgets/changes", reopening)
+
+    site.set_user("bo", "cv")
+    await site.check()
+    await ada.post("budgets/changes", reopening)
