@@ -15,6 +15,8 @@ from tenure.schemas.http.protocol import Conflict
 from tenure.schemas.times import wall_clock
 from tenure.schemas.units import Millis
 
+_REMOVED = ""  # the `sign_in` of someone who was removed, and whose name is still in use
+
 
 class Identity(NamedTuple):
     """`sign_in` names the latest sign-in, so that a check of an earlier one changes nothing."""
@@ -36,7 +38,8 @@ class Identities:
         """A name belongs to the first subject that signs in with it, and a subject has one name."""
         user, issuer, subject, _ = identity
         sealed = refresh_token and self._keyring.encrypt(refresh_token)
-        related = (identities.c.user == user) | (identities.c.subject == subject)
+        is_same_person = (identities.c.subject == subject) & (identities.c.sign_in != _REMOVED)
+        related = (identities.c.user == user) | is_same_person
         query = select(identities).where(identities.c.issuer == issuer, related)
         row = identity._asdict() | {"vouched_until": until, "next_check": next_check}
         async with self._database.write("identities") as transaction:
@@ -99,10 +102,12 @@ class Identities:
         async with self._database.write("identities") as transaction:
             await transaction.execute(delete(refresh_tokens).where(_token_of(identity)))
 
-    async def remove(self, user: str) -> None:
+    async def remove(self, user: str, *, frees_name: bool = True) -> None:
+        ending = update(identities).values(sign_in=_REMOVED, vouched_until=wall_clock())
+        change = delete(identities) if frees_name else ending
         async with self._database.write("identities") as transaction:
-            for table in (identities, refresh_tokens):
-                await transaction.execute(delete(table).where(table.c.user == user))
+            await transaction.execute(change.where(identities.c.user == user))
+            await transaction.execute(delete(refresh_tokens).where(refresh_tokens.c.user == user))
 
 
 def _is_current(identity: Identity) -> ColumnElement[bool]:

@@ -188,7 +188,8 @@ async def remove_person(
     keeps_secrets = any(command and command.secrets for command in commands)
     scopes = (Scope.CHAT,) if keeps_secrets else (Scope.CHAT, Scope.PERSON)
     await backend.secrets.remove_all(*(Owner(scope, name) for scope in scopes))
-    await backend.identities.remove(name)
+    # A newcomer of the same name would get the jobs that are kept, with their account and secrets.
+    await backend.identities.remove(name, frees_name=not kept)
     person = person_named(cluster, name)  # Jobs that are kept must start under the same account.
     bare = Person(name, person.account, from_groups=person.from_groups and FromGroups())
     remaining = (bare,) if keeps_secrets or (kept and bare != Person(name)) else ()

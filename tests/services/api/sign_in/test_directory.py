@@ -177,3 +177,18 @@ async def test_a_manager_cannot_undo_what_an_administrator_did_before_signing_ou
     site.set_user("bo", "cv")
     await site.check()
     await ada.post("budgets/changes", reopening)
+
+
+async def test_a_name_is_not_free_while_the_jobs_of_its_removed_owner_are_kept(either_site):
+    site, admin = either_site, either_site.lab.admin
+    await (await site.sign_in()).submit()
+    await admin.post("people/remove", name="ada", jobs="keep")
+    await site.check()
+    assert [each["budgets"] for each in await admin.get("people") if each["name"] == "ada"] == [[]]
+    site.set_user("eve", "cv", preferred_username="ada")
+    assert "belongs to someone else" in await site.refusal(409, "eve")
+    site.set_user("ada", "cv", preferred_username="lovelace")
+    await site.sign_in()
+
+    await admin.post("people/remove", name="ada", jobs="cancel")
+    await site.sign_in("eve")
