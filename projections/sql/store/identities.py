@@ -60,6 +60,11 @@ class Identities:
         query = select(identities.c.user, identities.c.issuer)
         return [row.user for row in await self._database.read(query) if row.issuer != not_of]
 
+    async def has_lapsed(self, user: str) -> bool:
+        """Whether they have signed in, and the provider no longer vouches for them."""
+        lapsed = identities.c.user == user, identities.c.vouched_until <= wall_clock()
+        return bool(await self._database.read(select(1).where(*lapsed)))
+
     async def claim_due(self, issuer: str, until: Millis) -> Identity | None:
         """One whose check is due. No other API takes it before `until`.
 

@@ -116,6 +116,8 @@ async def _last_lines(backend: Backend, job: Job) -> list[str]:
     if not data.strip():
         return []
     logs = f"`tenure logs {f'{job.array}_{job.index}' if job.array else job.id}`"
+    if await backend.identities.has_lapsed(job.request.user):  # They may not read it any more.
+        return [f"Its last lines are left out, since your sign-in has ended. See {logs}."]
     if (secrets := await _secrets_of_last_run(backend, job, exited)) is None:
         return [f"Its last lines are left out, since a secret of it has changed. See {logs}."]
     text = _COLOURS.sub("", redacted(data, secrets).decode(errors="replace"))

@@ -10,7 +10,7 @@ from tenure.schemas.errors import BadInput
 from tenure.schemas.events import PeopleChanged
 from tenure.schemas.hosts import find_host_name_fault
 from tenure.schemas.http.people import Link, PersonEntry, Role, TokenRequest, TokenView
-from tenure.schemas.http.protocol import NotFound
+from tenure.schemas.http.protocol import Conflict, NotFound
 from tenure.schemas.http.tokens import JOIN_LIFETIME
 from tenure.schemas.units import seconds
 from tenure.schemas.wording import first_few
@@ -49,6 +49,12 @@ async def create_token(request: ApiRequest, data: JSONBody[TokenRequest]) -> Tok
         raise BadInput(f"an agent's `user` is its host, and {fault}")
     if data.role is Role.JOIN and data.lifetime is None:
         data = replace(data, lifetime=seconds(JOIN_LIFETIME))
+    is_exempt = data.role is Role.ADMIN or data.role.is_for_hosts
+    if not is_exempt and await backend.identities.has_lapsed(data.user):
+        raise Conflict(
+            f"the sign-in provider no longer vouches for {data.user}, so a token would not work. "
+            "Have them run `tenure login`, or give the token another name."
+        )
     if budgets := _budgets(data, backend.cluster):
         person = _person(data, budgets, backend.cluster)
         await backend.writer.send(PeopleChanged((person,), request.user.user, reason="a new token"))

@@ -5,9 +5,11 @@ import json
 import pwd
 
 from tenure.projections.sql.store.backup import dump_store
+from tenure.projections.sql.store.notifications import Notification
 from tenure.schemas.events import ConfigChanged
 from tenure.schemas.http.people import Role
 from tenure.schemas.units import HOUR, MINUTE
+from tenure.services.api.notifications.messages import compose
 from tests.support.api import CONFIG
 
 
@@ -57,6 +59,7 @@ async def test_someone_who_leaves_loses_every_token_and_their_job_goes_on(either
 
     await ada.refusal(401, "GET", "me")
     assert "no longer vouches" in await by_hand.refusal(401, "GET", "me")
+    assert "would not work" in await lab.admin.refusal(409, "POST", "tokens", {"user": "ada"})
     await of_host.get("tokens/self")
     assert (await lab.admin.get(f"jobs/{job['id']}"))["state"] == "running"
     assert await reasons(site, "revoke_token") == [
@@ -192,3 +195,16 @@ async def test_a_name_is_not_free_while_the_jobs_of_its_removed_owner_are_kept(e
 
     await admin.post("people/remove", name="ada", jobs="cancel")
     await site.sign_in("eve")
+
+
+async def test_no_output_is_sent_to_someone_who_has_left(site):
+    job = await (await site.sign_in()).submit()
+    await site.lab.admin.upload(job["id"], b"the results\n")
+    await site.lab.admin.end_run(job["id"], code=1)
+    await site.lab.admin.get(f"jobs/{job['id']}", wait=30)
+    failure = [Notification(job["id"], 0, "ended", "it failed", 0)]
+    assert "the results" in (await compose(site.lab.backend, failure)).body
+    site.provider.end_sessions("ada")
+    await site.check()
+    body = (await compose(site.lab.backend, failure)).body
+    assert "your sign-in has ended" in body and "the results" not in body
