@@ -21,7 +21,7 @@ from tenure.schemas.http.protocol import (
 )
 from tenure.schemas.system.retry import backoff
 from tenure.services.client.blocking import Blocking
-from tenure.services.client.endpoint import EndpointFinder
+from tenure.services.client.endpoint import Endpoint, EndpointFinder
 from tenure.services.client.errors import Denied
 from tenure.services.client.transport import (
     REPLY_SECONDS,
@@ -88,6 +88,7 @@ class BaseClient(ABC):
         self._finder = EndpointFinder(url, token, ca_file)
         self._on_outage = on_outage
         self._step = 0  # The latest step seen. Sending it lets any API show this client's writes.
+        self._renews_token = False
         self._open_transport()
 
     @abstractmethod
@@ -106,8 +107,9 @@ class BaseClient(ABC):
         pauses = backoff(longest=LONGEST_PAUSE_SECONDS, jitter=0)
         while True:
             try:
+                used = self._finder.endpoint() if asked.has_token else None
                 response = await self._send_unthrottled(asked)
-                if response.status == 401 and asked.has_token and await self._finds_new_token():
+                if response.status == 401 and used and await self._finds_token_after(used):
                     response = await self._send_unthrottled(asked)
                 return _decode(response, result)
             except Outage as outage:
@@ -120,14 +122,14 @@ class BaseClient(ABC):
             await self._transport.sleep(pause)
             self._finder.invalidate()
 
-    async def _finds_new_token(self) -> bool:
-        """`tenure token renew` ends open requests a moment before it can save the new token."""
-        may_be_renewing = self._step and self._finder.takes_token_from_home
+    async def _finds_token_after(self, used: Endpoint) -> bool:
+        """A renewal ends open requests a moment before its caller has the new token."""
+        may_be_renewing = self._renews_token or (self._step and self._finder.takes_token_from_home)
         for pause in backoff(jitter=0, timeout=RETRY_SECONDS if may_be_renewing else 0):
-            if self._finder.has_new_token():
+            if self._finder.has_token_after(used):
                 return True
             await self._transport.sleep(pause)
-        return self._finder.has_new_token()
+        return self._finder.has_token_after(used)
 
     async def _page(self, path: str, page: type[T], follow: bool, **query: str | float | None) -> T:
         """The next page of output or decisions. With `follow`, wait for it through any outage."""

@@ -86,13 +86,25 @@ class EndpointFinder:
     def use_token(self, token: str) -> None:
         self._token, self._found = token, None
 
-    def has_new_token(self) -> bool:
-        """Whether the home has another token for the same API, as after a renewal or a login."""
-        old = self.endpoint()
+    def replace_token(self, token: str) -> None:
+        """If the old one came from the home, other commands need the new one there."""
+        from tenure.schemas.system.disk import atomic_write  # Commands start faster without it.
+
+        if self.takes_token_from_home:
+            with suppress(OSError):
+                with atomic_write(self._home.token_file) as file:
+                    file.write(f"{token}\n".encode())
+                self._found = None
+                return
+        self.use_token(token)
+
+    def has_token_after(self, old: Endpoint) -> bool:
+        """Whether there is now another token for the same API, as after a renewal or a login."""
         with suppress(TenureError):
             if (new := self._find()).address == old.address and new.token != old.token:
                 self._found = new
-        return self._found != old
+                return True
+        return False
 
     def without_token(self) -> Endpoint:
         """For signing in. It is not kept, since nothing else works without a token."""

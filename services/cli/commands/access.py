@@ -221,12 +221,12 @@ def _renew_token(args: Namespace) -> None:
     if home and not os.access(home.path, os.W_OK) and home.token_file.exists():
         raise BadInput(f"a new token could not be saved in {home.path}. Make it writable.")
     token = connect().renew_token()
-    if home:
-        try:
-            write_private(home.token_file, f"{token.secret}\n".encode())
-        except Unavailable:
-            print(token.secret, flush=True)  # The old one is revoked, so this must not be lost.
-            raise
+    if home and read_text(home.token_file).strip() != token.secret:
+        print(token.secret, flush=True)  # The old one is revoked, so this must not be lost.
+        raise Unavailable(
+            f"the new token could not be saved in {home.token_file}. Check that its disk has free "
+            "space, and give the token above to `tenure login`."
+        )
     if args.json:
         print_json(replace(token, secret=None) if home else token)
         return

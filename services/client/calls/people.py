@@ -96,10 +96,12 @@ class PeopleCalls(BaseClient):
     async def renew_token(self) -> TokenView:
         """Replace this client's token with a new one, which it uses from now on.
 
-        The old one is revoked, so keep the new one's `secret`.
+        The old one is revoked, so keep the new one's `secret`. One that came from `tenure login`
+        is also replaced in its file.
         """
+        self._renews_token = True
         token = await self._ask(request("POST", "tokens/self/renew"), TokenView, once=True)
-        self._finder.use_token(token.secret or "")
+        self._finder.replace_token(token.secret or "")
         return token
 
     @call

@@ -2,6 +2,7 @@
 
 import asyncio
 
+import pytest
 from sqlalchemy import update
 
 from tenure import AsyncClient
@@ -51,3 +52,19 @@ async def test_a_waiting_client_takes_up_the_token_that_replaces_its_own(lab, em
         (empty_home / "token").write_text((await ada.post("tokens/self/renew"))["secret"])
         await lab.admin.end_run(job.id)
         assert (await waiting).state == "succeeded"
+
+
+@pytest.mark.parametrize("is_given", [False, True])
+async def test_every_wait_of_a_client_outlasts_its_renewal(lab, empty_home, is_given):
+    made, _ = await new_token(lab)
+    (empty_home / "url").write_text(lab.url)
+    (empty_home / "token").write_text(made["secret"])
+    async with AsyncClient(token=made["secret"] if is_given else None) as client:
+        job = await client.submit(["train"], gpus=1, folder="/")
+        waiting = asyncio.gather(*(job.wait() for _ in range(3)))
+        await until(lambda: [*lab.backend.open_requests._open.values()].count(made["id"]) == 3)
+        new = await client.renew_token()
+        await lab.admin.end_run(job.id)
+        assert [each.state for each in await waiting] == ["succeeded"] * 3
+    saved = (empty_home / "token").read_text().strip()
+    assert saved == (made["secret"] if is_given else new.secret)
