@@ -68,6 +68,7 @@ class ReportBuilder:
             then_by=query.then_by,
             prices=self._price_periods(prices),
             moves=moves,
+            current_prices=query.current_prices,
         )
 
     def _rows(self) -> list[Figures]:

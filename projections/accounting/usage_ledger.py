@@ -82,6 +82,7 @@ class ReportQuery(Frozen, frozen=True):
     by: Grouping = Grouping.BUDGET
     interval: Millis | None = None
     then_by: Grouping | None = None
+    current_prices: bool = False  # Charge the whole period at each pool's latest prices.
 
     @property
     def groupings(self) -> tuple[Grouping, ...]:

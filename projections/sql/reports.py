@@ -114,9 +114,14 @@ class Reporter:
         return pools
 
     async def _prices(self) -> PriceHistory:
-        history = PriceHistory()
-        for row in await self._values_in_force(tables.prices, "pool"):
-            history.set(row.pool, row.time, Prices(row.gpu_hour_price, row.cpu_hour_price))
+        history, table, is_current = PriceHistory(), tables.prices, self._query.current_prices
+        if is_current:  # All are set at time 0, so a pool's last replaces the others.
+            rows = await self._database.read(select(table).order_by(table.c.step))
+        else:
+            rows = await self._values_in_force(table, "pool")
+        for row in rows:
+            prices = Prices(row.gpu_hour_price, row.cpu_hour_price)
+            history.set(row.pool, 0 if is_current else row.time, prices)
         return history
 
     async def _moves(self) -> list[Move]:

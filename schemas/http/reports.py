@@ -148,7 +148,8 @@ class Report(Frozen, frozen=True):
     """A report. Its period is the one that was asked for, cut to the time that the cluster existed.
 
     Rows of budgets are in the order of the tree. Other rows are sorted by the GPU time they held,
-    and pairs by their names. `prices` is empty if no pool had a price in the period.
+    and pairs by their names. `prices` is empty if no pool had a price in the period. With
+    `current_prices`, they are those of when the report was made, and not those of the period.
     """
 
     since: float
@@ -165,6 +166,7 @@ class Report(Frozen, frozen=True):
     then_by: Grouping | None = None
     prices: Sequence[PricePeriod] = ()
     moves: Sequence[Move] = ()
+    current_prices: bool = False
 
 
 class Scope(StrEnum):

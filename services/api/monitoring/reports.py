@@ -42,12 +42,14 @@ async def get_report(
     by: FromQuery[Grouping] = Grouping.BUDGET,
     then_by: FromQuery[Grouping | None] = None,
     interval: FromQuery[float | None] = None,
+    current_prices: FromQuery[bool] = False,
 ) -> Report:
     """Report availability, occupancy, impact, utilization and cost between two Unix times.
 
     By default the period is the policy's window, ending now. A `budget` includes its subtree.
     Giving an `interval` in seconds adds time series. It is rounded up to a divisor of an hour, or
-    to whole hours. With `then_by`, each row is a pair, such as a budget and a user.
+    to whole hours. With `then_by`, each row is a pair, such as a budget and a user. With
+    `current_prices`, the whole period is charged at today's prices.
     """
     backend = request.backend
     checks.check_text("pool", pool)
@@ -63,7 +65,9 @@ async def get_report(
     if start >= min(end, now):
         raise BadInput("`since` is in the future, or not before `until`. Give an earlier time.")
     spacing = checks.duration("interval", interval)
-    query = ReportQuery(start, end, pool, budget or ROOT, user, by, spacing, then_by)
+    query = ReportQuery(
+        start, end, pool, budget or ROOT, user, by, spacing, then_by, current_prices
+    )
     return await make_report(backend, query)
 
 

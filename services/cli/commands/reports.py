@@ -35,6 +35,8 @@ def configure_report(parser: ArgumentParser) -> None:
     meaning = f"what each row is: {', '.join(Grouping)}, or two as in budget,user (default: budget)"
     add("--by", action="append", metavar="WHAT", help=meaning)
     add("--interval", type=duration, metavar="D", help="with --json or --csv, add a time series")
+    meaning = "charge the whole period at today's prices, as for use from before the first price"
+    add("--current-prices", action="store_true", help=meaning)
     add = parser.add_mutually_exclusive_group().add_argument
     add("--csv", action="store_true", help="print the rows as CSV, or with --interval the series")
     add("--json", action="store_true", help="print JSON, and nothing else")
@@ -43,7 +45,7 @@ def configure_report(parser: ArgumentParser) -> None:
 def run_report(args: Namespace) -> None:
     if args.interval is not None and not (args.json or args.csv):
         raise BadInput("a table cannot show the series of --interval. Add --csv or --json.")
-    filters = ("since", "until", "pool", "budget", "user", "interval")
+    filters = ("since", "until", "pool", "budget", "user", "interval", "current_prices")
     given = {name: getattr(args, name) for name in filters}
     report = connect().report(args.period, by=args.by or Grouping.BUDGET, **given)
     if args.json:

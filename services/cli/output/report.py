@@ -34,6 +34,7 @@ def print_report(report: Report) -> None:
         *_metrics(report.total),
         ("repairs", _repairs(report.repairs)),
         ("cost", _cost(report.total) if report.prices else None),
+        ("prices", "today's, and not those of the period" if report.current_prices else None),
     )
     if report.rows:
         print()

@@ -58,11 +58,12 @@ class HistoryCalls(BaseClient, Generic[Decisions]):
         user: str | None = None,
         by: Grouping | str | Sequence[str] = Grouping.BUDGET,
         interval: Duration | None = None,
+        current_prices: bool = False,
     ) -> Report:
         """Metrics and costs for a `period` such as "last-month" or "7d", or between two times.
 
         By default it covers the policy's window. With an `interval` it has series too. `by` may
-        name two groupings, as in "budget,user".
+        name two groupings, as in "budget,user". `current_prices` charges it at today's prices.
         """
         groupings = _names_in(by)
         if not (0 < len(groupings) <= 2 and set(groupings) <= set(Grouping)):
@@ -83,6 +84,7 @@ class HistoryCalls(BaseClient, Generic[Decisions]):
             by=groupings[0],
             then_by=groupings[1] if groupings[1:] else None,
             interval=in_seconds(interval),
+            current_prices=current_prices or None,
         )
         return await self._ask(asked, Report)
 

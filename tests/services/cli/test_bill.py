@@ -67,6 +67,14 @@ def test_a_month_is_local_and_has_the_prices_and_names_of_its_time(lab):
     assert sum(months) == lab.json("report", "2024")["total"]["cost"]
 
 
+def test_a_past_month_can_be_charged_at_todays_prices(lab):
+    march = lab.client.report(since=ZERO + 29 * 3600, until=ZERO + 772 * 3600, current_prices=True)
+    assert march.total.cost == 1511 * 3600 + 20 * 360
+    assert [(each.since, each.gpu_hour_price) for each in march.prices] == [(march.since, 3600)]
+    table = lab.tenure("report", "2024-03", "--current-prices").stdout
+    assert re.search(r"cost +5,446,800.00: .*\nprices +today's", table)
+
+
 def test_a_table_and_a_sheet_by_two_things(lab):
     done = lab.tenure("report", "2024-03", "--by", "user", "--by", "budget")
     assert re.search(r"cost +4,310.00: 4,308.00 for 1,511 GPU-hours and 2.00 for 20", done.stdout)
