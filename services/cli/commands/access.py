@@ -251,7 +251,8 @@ def _print_tokens(tokens: list[TokenView]) -> None:
 
 
 def _token_row(token: TokenView) -> tuple[object, ...]:
-    made = format_time(token.created), token.made_by or None
+    maker = f"join token {token.joined_with}" if token.joined_with else token.made_by
+    made = format_time(token.created), maker or None
     used = token.last_used and format_time(token.last_used)
     return token.id, token.user, token.role, *made, used, _state(token), _budgets_of(token) or None
 
