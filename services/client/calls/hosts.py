@@ -1,10 +1,11 @@
 """The calls about hosts and pools."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Coroutine, Iterable
 from datetime import datetime, timedelta
-from typing import Any
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar, cast, overload
 
+from tenure.schemas.errors import BadInput
 from tenure.schemas.host_choice import parse_host_choice
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView
 from tenure.schemas.http.monitoring import SetUp
@@ -15,12 +16,43 @@ from tenure.schemas.options.declarations import Duration
 from tenure.schemas.times import FIRST_UNIX_TIME, parse_time_ahead
 from tenure.schemas.units import SECOND, seconds
 from tenure.services.client.base import BaseClient, request
-from tenure.services.client.blocking import call
+from tenure.services.client.blocking import Blocking, call
 from tenure.services.client.submission import in_seconds
 
 Moment = datetime | Duration  # A duration counts from now. A number may also be a Unix time.
 Hosts = str | Iterable[str]  # each a name, a list such as "h-[1-3]" or a selector such as "rack=r7"
-OneOrList = Any  # one result for a host's name, and otherwise a list with a result for each host
+OneOrMany = str | list[str] | tuple[str, ...]  # one host's name, or any `Hosts`
+
+P = ParamSpec("P")
+T = TypeVar("T")
+One = TypeVar("One", covariant=True)
+Many = TypeVar("Many", covariant=True)
+
+
+class _BoundHostCall(Protocol[P, One, Many]):
+    @overload
+    def __call__(self, host: str, *args: P.args, **kwargs: P.kwargs) -> One: ...
+    @overload
+    def __call__(
+        self, host: list[str] | tuple[str, ...], *args: P.args, **kwargs: P.kwargs
+    ) -> Many: ...
+
+
+class _HostCall(Protocol[P, T]):
+    """What type checkers see: one result for a name, and a list of results for a list."""
+
+    @overload
+    def __get__(self, of: Blocking, owner: type) -> _BoundHostCall[P, T, list[T]]: ...
+    @overload
+    def __get__(
+        self, of: object, owner: type
+    ) -> _BoundHostCall[P, Coroutine[Any, Any, T], Coroutine[Any, Any, list[T]]]: ...
+
+
+def _host_call(
+    method: Callable[Concatenate[Any, OneOrMany, P], Coroutine[Any, Any, T | list[T]]],
+) -> _HostCall[P, T]:
+    return cast("_HostCall[P, T]", call(method))
 
 
 class HostCalls(BaseClient):
@@ -40,33 +72,33 @@ class HostCalls(BaseClient):
         """Every pool, with its capacity and use, its tiers, and what they have cost."""
         return await self._ask(request("GET", "pools"), list[PoolView])
 
-    @call
-    async def drain(self, host: Hosts, reason: str = "") -> OneOrList:
+    @_host_call
+    async def drain(self, host: OneOrMany, reason: str = "") -> HostView | list[HostView]:
         """Keep new runs off a host, and preempt each of its runs as its protection ends."""
         return await self._for_hosts(host, "drain", HostView, reason=reason or None)
 
-    @call
+    @_host_call
     async def plan_maintenance(
-        self, host: Hosts, empty_by: Moment, until: Moment | None = None, reason: str = ""
-    ) -> OneOrList:
+        self, host: OneOrMany, empty_by: Moment, until: Moment | None = None, reason: str = ""
+    ) -> HostView | list[HostView]:
         """Plan for a host to be empty for a time. The result's `empty_by` may be later."""
         start, end = future_time(empty_by), future_time(until)
         return await self._for_hosts(
             host, "maintenance", HostView, empty_by=start, until=end, reason=reason or None
         )
 
-    @call
-    async def undrain(self, host: Hosts) -> OneOrList:
+    @_host_call
+    async def undrain(self, host: OneOrMany) -> HostView | list[HostView]:
         """End a drain or maintenance, call off a planned one, or put a broken host back in use."""
         return await self._for_hosts(host, "undrain", HostView)
 
-    @call
-    async def reclaim(self, host: Hosts, notice: Duration) -> OneOrList:
+    @_host_call
+    async def reclaim(self, host: OneOrMany, notice: Duration) -> NoticeView | list[NoticeView]:
         """Warn that the provider takes a host back after `notice`. Its runs are preempted now."""
         return await self._for_hosts(host, "reclaim", NoticeView, notice=in_seconds(notice))
 
-    @call
-    async def remove_host(self, host: Hosts, reason: str = "") -> OneOrList:
+    @_host_call
+    async def remove_host(self, host: OneOrMany, reason: str = "") -> HostView | list[HostView]:
         """Take a lost host out of the cluster, and return its last state."""
         return await self._for_hosts(host, "remove", HostView, once=True, reason=reason or None)
 
@@ -76,8 +108,8 @@ class HostCalls(BaseClient):
         asked = TokenRequest(JOIN_USER, Role.JOIN, (), in_seconds(lifetime))
         return await self._ask(request("POST", "tokens", asked), TokenView, once=True)
 
-    @call
-    async def rotate_token(self, host: Hosts) -> OneOrList:
+    @_host_call
+    async def rotate_token(self, host: OneOrMany) -> TokenView | list[TokenView]:
         """Ask a host to replace the token that it got by joining, and return that token."""
         return await self._for_hosts(host, "rotate-token", TokenView)
 
@@ -87,12 +119,16 @@ class HostCalls(BaseClient):
         return await self._ask(request("GET", "set-up"), SetUp)
 
     async def _for_hosts(
-        self, hosts: Hosts, action: str, result: type, once: bool = False, **query: Any
-    ) -> OneOrList:
+        self, hosts: OneOrMany, action: str, result: type[T], once: bool = False, **query: Any
+    ) -> T | list[T]:
+        if isinstance(hosts, str) and parse_host_choice(hosts) != ((hosts,), ()):
+            raise BadInput(
+                f"{hosts[:130]!r} is not one host's name. Put it in a list: [{hosts[:130]!r}]."
+            )
         names = await host_names(self, hosts)
         asked = (request("POST", f"hosts/{name}/{action}", **query) for name in names)
-        results: list[object] = [await self._ask(each, result, once=once) for each in asked]
-        return results[0] if hosts == names[0] else results
+        results = [await self._ask(each, result, once=once) for each in asked]
+        return results[0] if isinstance(hosts, str) else results
 
 
 async def host_names(client: BaseClient, hosts: Hosts) -> list[str]:

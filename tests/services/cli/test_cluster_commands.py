@@ -7,6 +7,7 @@ from datetime import datetime, timedelta
 
 import pytest
 
+from tenure import BadInput
 from tests.support.waiting import wait_until
 
 
@@ -119,9 +120,11 @@ def test_lists_and_selectors_name_hosts_in_commands(two_hosts):
 
 def test_lists_and_selectors_name_hosts_in_the_client(two_hosts):
     client = two_hosts.client
-    assert [host.state for host in client.drain("h-[1-2]")] == ["drained"] * 2
+    assert [host.state for host in client.drain(["h-[1-2]"])] == ["drained"] * 2
     assert client.undrain("h-1").state == "ready"
-    assert [host.name for host in client.undrain("host!=h-1")] == ["h-2"]
+    assert [host.name for host in client.undrain(["host!=h-1"])] == ["h-2"]
+    with pytest.raises(BadInput, match="Put it in a list"):
+        client.drain("host=h-2")
     job = client.submit(["sh", "-c", "echo $TENURE_HOST"], gpus=1, labels="host=h-[2-9]").wait()
     assert job.id in [each.id for each in client.jobs(all=True, host="h-[1-5]")]
     assert job.id not in [each.id for each in client.jobs(all=True, host="host!=h-2")]

@@ -36,6 +36,8 @@ async def main(plain: Client, other: AsyncClient) -> None:
     reveal_type(plain.decisions())
     reveal_type(other.decisions())
     reveal_type(plain.job(1).needs.gpu_part)
+    reveal_type(plain.drain(host="h-1", reason="fans"))
+    reveal_type((await other.reclaim(["h-[1-2]"], "2m"))[0])
     plain.submit(["train"], gpu=8)
     await other.drain(3)
 """
@@ -87,8 +89,9 @@ def test_a_type_checker_sees_each_clients_arguments_and_results(tmp_path, monkey
     assert revealed == [
         *("Job", "AsyncJob", "int | None", "int | None"),
         *("bytes", "bytes", "Subscription", "AsyncSubscription", "float"),
+        *("HostView", "NoticeView"),
     ]
-    assert re.findall(r"error: .*\[(.*)\]", said) == ["call-arg", "arg-type"]
+    assert re.findall(r"error: .*\[(.*)\]", said) == ["call-arg", "call-overload"]
 
 
 @pytest.mark.parametrize("view", [types.NeedsView, types.OptionsView])
