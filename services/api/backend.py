@@ -82,7 +82,9 @@ class Backend:
     async def administrators(self) -> set[str]:
         """Those who have an administrator's token, or would get one by signing in."""
         people = self.cluster.config_state.people if self.cluster.config.sign_in.issuer else {}
-        by_groups = {n for n, each in people.items() if each.from_groups and each.from_groups.is_admin}
+        by_groups = {
+            n for n, each in people.items() if each.from_groups and each.from_groups.is_admin
+        }
         return by_groups | await self.tokens.administrators()
 
     async def shells_of(self, user: str) -> dict[str, ShellView]:

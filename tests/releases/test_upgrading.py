@@ -179,7 +179,7 @@ def test_an_agent_that_cannot_be_served_is_told_and_its_job_goes_on(site):
 
 @pytest.mark.parametrize("site", ["kafka"], indirect=True)
 def test_an_idle_agent_on_kafka_that_cannot_be_served_draws_no_jobs(site):
-    often = "import tenure.services.agent.links.api_link as link; link.PROTOCOL_CHECK_SECONDS = 0"
+    often = "import tenure.services.agent.links.api_link as link; link.CHECK_SECONDS = 0"
     agent = site.start_agent(speaking(PROTOCOL, AS_ITSELF, often))
     agent.await_line()
     site.services.pop().stop()

@@ -1,6 +1,7 @@
 """Hosts join with one token, and their tokens and the certificate change while they run."""
 
 import json
+import re
 import signal
 
 import pytest
@@ -31,6 +32,9 @@ def test_a_name_is_kept_by_its_machine_which_needs_the_join_token_only_once(flee
 
     agent.kill()
     fleet.client.revoke_token(token.id)
+    assert re.search(
+        rf"kept +agent .* join token {token.id} ", fleet.tenure("token", "list").stdout
+    )
     fleet.token_file("kept").unlink()
     fleet.spawn(*arguments).await_line()
     assert (fleet.home / "kept/tokens/kept").stat().st_mode & 0o077 == 0

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import pwd
+import time
 
 from tenure.projections.sql.store.backup import dump_store
 from tenure.projections.sql.store.notifications import Notification
@@ -172,14 +173,15 @@ async def test_a_manager_cannot_undo_what_an_administrator_did_before_signing_ou
     site.set_user("ada", "nlp-leads")
     site.set_user("bo", "root")
     ada, bo = await site.sign_in(), await site.sign_in("bo")
-    await bo.post("budgets/changes", {"verb": "close", "budget": "language/eval"})
+    change = {"verb": "set", "budget": "language/eval", "until": time.time() + 3600}
+    await bo.post("budgets/changes", change | {"weight": 7})
     await site.lab.backend.revoke([(await bo.get("me"))["token"]], "bo")
-    reopening = {"verb": "reopen", "budget": "language/eval"}
-    assert "from above, by bo" in await ada.refusal(403, "POST", "budgets/changes", reopening)
+    undoing = change | {"weight": 9}
+    assert "bo made from above" in await ada.refusal(403, "POST", "budgets/changes", undoing)
 
     site.set_user("bo", "cv")
     await site.check()
-    await ada.post("budgets/changes", reopening)
+    await ada.post("budgets/changes", undoing)
 
 
 async def test_a_name_is_not_free_while_the_jobs_of_its_removed_owner_are_kept(either_site):
