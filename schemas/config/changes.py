@@ -123,7 +123,9 @@ def person_after(person: Person, change: BudgetChange) -> Person:
 
     budgets, manages = after(person.budgets, change.members), after(person.manages, change.managers)
     given = person.from_groups
-    given = given and replace(given, budgets=after(given.budgets, ()), manages=after(given.manages, ()))
+    given = given and replace(
+        given, budgets=after(given.budgets, ()), manages=after(given.manages, ())
+    )
     return replace(person, budgets=budgets, manages=manages, from_groups=given)
 
 
