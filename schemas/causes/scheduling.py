@@ -125,7 +125,7 @@ class VictimBackfilled(DecisionCause, frozen=True):
 
 
 class PreemptorTakesHost(DecisionCause, frozen=True):
-    words = "that job has all of the host's GPUs, and needs its CPUs or memory too"
+    words = "that job has GPUs, and needs nearly all of the host's CPUs or memory"
 
 
 class DebugLaneFull(DecisionCause, frozen=True):

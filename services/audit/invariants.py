@@ -104,8 +104,8 @@ def _amounts(member: Member, host: HostSpec) -> Iterator[tuple[str, int, int]]:
     yield from ((f"CPU {index}", 1, 1) for index in member.cpus)
     yield from ((f"device {index}", 1, 1) for index in member.devices)
     supply, whose = host.supply(bool(member.gpus)), "with" if member.gpus else "without"
-    has_all_gpus = member.gpu_part == WHOLE and 0 < len(member.gpus) == host.gpus
-    if has_all_gpus and (
+    has_whole_gpus = member.gpus and member.gpu_part == WHOLE
+    if has_whole_gpus and (
         member.millicpus > supply.cpus * WHOLE or member.memory_mib > supply.memory_mib
     ):
         # It takes the host, so it books both supplies in full, and leaves nothing for another run.

@@ -147,7 +147,7 @@ BROKEN = {
     ],
     "more than is left of the memory for jobs with GPUs of d": [
         LARGE,
-        place(SMALL, Member("d", (0,), memory_mib=76)),
+        place(SMALL, Member("d", (0,), gpu_part=500, memory_mib=76)),
     ],
     "device 0 of c, which has 0": [place(SMALL, Member("c", (0,), devices=(0,)))],
     "a is removed while it is in use": [d.RemoveHost("a", Text(""))],
