@@ -114,10 +114,12 @@ BROKEN = {
         place(SMALL, Member("c", (0,), gpu_part=600)),
         place(PAIR, Member("c", (0, 1), gpu_part=401)),
     ],
-    "more than is left of the CPUs": [place(SMALL, Member("c", (0,), millicpus=1001))],
+    "more than is left of the CPUs": [
+        place(SMALL, Member("c", (0,), gpu_part=500, millicpus=1001))
+    ],
     "more than is left of the memory": [
         d.AddHost(HostSpec("c", 2, 2, memory_mib=100), Text("")),
-        place(SMALL, Member("c", (0,), memory_mib=51)),
+        place(SMALL, Member("c", (0,), gpu_part=500, memory_mib=51)),
     ],
     "job 6 gets a grace of 6m in pool default, which allows 5m": [
         replace(admit(6, 1), grace=6 * MINUTE)
