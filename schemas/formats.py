@@ -44,6 +44,7 @@ class Format(Enum):
     LISTING = "listing of files", 1  # of a job's snapshot, or of its results
     SLURM_PLAN = "Slurm plan", 1
     SLURM_NOTES = "Slurm notes", 1
+    SLURM_STEP = "Slurm step", 1
     RECIPE = "workload recipe", 1
     SEAL = "seal", 1  # of predictions
 

@@ -11,20 +11,30 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tenure.schemas.errors import TenureError
 from tenure.schemas.formats import NewerFormat
 from tenure.schemas.http.jobs import JobView
 from tenure.schemas.jobs import Outcome
 from tenure.services.agent.supervisor import process_tree
+from tenure.services.agent.supervisor.containers import Invocation
 from tenure.services.agent.supervisor.linux import shell_exit_code
 from tenure.services.client.own_job import own_reference
+from tenure.services.slurm.components import own_components
+from tenure.services.slurm.file_patterns import expand_path
 from tenure.services.slurm.job_ids import client_for
+from tenure.services.slurm.job_variables import of_current_terms, with_grant
+from tenure.services.slurm.nextflow import NextflowTask
 from tenure.services.slurm.notation import format_time, own_slurm_id
 from tenure.services.slurm.plan import KILL_WAIT_SECONDS, PREFIX, STOP, BatchPlan
 from tenure.services.slurm.running import variables
 from tenure.services.slurm.running.allocator import StepAllocator
+from tenure.services.slurm.running.container import Container
 from tenure.services.slurm.running.last_lines import print_last_lines, sizes_of
-from tenure.services.slurm.running.stdio import appends, expand_path, open_output
+from tenure.services.slurm.running.remote_task import WAKE_SECONDS
+from tenure.services.slurm.running.stdio import appends, open_output
+from tenure.services.slurm.running.step_log import StepLog
 from tenure.services.slurm.running.step_server import (
     SUBMITTER_DONE,
     Event,
@@ -33,6 +43,7 @@ from tenure.services.slurm.running.step_server import (
     StepEnded,
     StepServer,
 )
+from tenure.services.slurm.step_records import Use, wait_and_measure
 
 SUBMITTER_SECONDS = 120  # for the submitting srun to start its step, and later to finish
 LAST_STEPS_SECONDS = 5
@@ -51,13 +62,22 @@ _DUE_TO = {
 class BatchJob:
     def __init__(self, plan: BatchPlan) -> None:
         self._plan = plan
-        self._variables = plan.variables | variables.of_job() | _current_variables()
+        job = _fetch_own_job()
+        components = own_components(plan.notes, job)
+        known = plan.variables | variables.of_job() | of_current_terms(job)
+        self._variables = with_grant(known, components)
         self._events: queue.SimpleQueue[Event | Outcome | int] = queue.SimpleQueue()
         for number in (STOP, signal.SIGTERM, SUBMITTER_DONE):
             signal.signal(number, lambda number, _: self._events.put(number))
-        allocator = StepAllocator(plan.notes.layout, os.environ["TENURE_HOSTS"].split(","))
-        self._server = StepServer(allocator, self._variables, self._events.put)
-        self._shell: process_tree.Process | None = None
+        for_steps = None if plan.script else plan.container
+        allocator, self._log = StepAllocator(components), StepLog(components)
+        self._use: Use | None = None
+        self._server = StepServer(
+            allocator, self._log, self._variables, self._events.put, for_steps
+        )
+        self._child: process_tree.Process | None = None
+        self._container: Container | None = None
+        self._nextflow: NextflowTask | None = None
         self._signalled: list[process_tree.Process] = []
         self._errors = sys.stderr.fileno()
         self._sizes_at_start: dict[Path, int] = {}
@@ -67,11 +87,18 @@ class BatchJob:
         self._deadline = float("inf")
 
     def run_script(self, spool: Path) -> int:
+        if self._plan.is_nextflow_task:
+            self._nextflow = NextflowTask(self._plan.script)
+            if os.environ["TENURE_RUN"] != "1" and (code := self._nextflow.resume()) is not None:
+                return code
+        if self._plan.notes.is_batch:
+            self._log.begin_script()
         script = self._start(spool / "slurm_script")
-        self._shell = process_tree.inspect(script.pid)
+        self._child = process_tree.inspect(script.pid)
 
         def watch() -> None:
-            self._events.put(StepEnded(SCRIPT, shell_exit_code(script.wait())))
+            code, self._use = wait_and_measure(script)
+            self._events.put(StepEnded(SCRIPT, shell_exit_code(code)))
 
         threading.Thread(target=watch, daemon=True).start()
         while self._has_time() and (self._code is None or self._is_still_stopping()):
@@ -102,19 +129,31 @@ class BatchJob:
         # We start the interpreter ourselves, because the spool's disk may be mounted `noexec`.
         interpreter = os.fsdecode(plan.script[2:].partition(b"\n")[0]).strip().split(maxsplit=1)
         inherited = {name: v for name, v in os.environ.items() if not name.startswith(PREFIX)}
+        env = inherited | own | {"ENVIRONMENT": "BATCH"}
+        command = Invocation([*interpreter, str(path), *plan.arguments], env)
+        if plan.container:
+            options = replace(plan.container, mounts=(*plan.container.mounts, f"{path}:{path}:ro"))
+            self._container = Container(options, env, self._errors)
+            command = self._container.invocation(0, command)
         return subprocess.Popen(
-            [*interpreter, path, *plan.arguments],
-            env=inherited | own | {"ENVIRONMENT": "BATCH"},
+            command.argv,
+            env=command.environment,
             stdin=os.open(names[0], os.O_RDONLY),
             stdout=output,
             stderr=self._errors,
             start_new_session=True,
         )
 
+    def _shell(self) -> process_tree.Process | None:
+        """The script's own process, while it lives."""
+        if not (self._child and self._child.exists()):
+            return None
+        return (self._container and self._container.find(0)) or self._child
+
     def _handle_event(self) -> None:
         is_watching = self._is_stopping or not self._plan.script
         with suppress(queue.Empty):
-            match self._events.get(timeout=POLL_SECONDS if is_watching else None):
+            match self._events.get(timeout=POLL_SECONDS if is_watching else WAKE_SECONDS):
                 case SendSignal() as message:
                     self._forward(message)
                 case StepEnded(step, code) if step == (SCRIPT if self._plan.script else 0):
@@ -133,13 +172,16 @@ class BatchJob:
     def _on_stop_signal(self, job: JobView | None) -> None:
         """One signal both warns of the time limit and stops the run. The outcome says which."""
         notice, outcome = self._plan.notice, job.outcome if job else None
-        if notice and outcome is None:
+        if self._nextflow:  # It gets no warning, so an outcome that is unknown is a host's failure.
+            if outcome not in (Outcome.CANCELLED, Outcome.TIMED_OUT):
+                self._nextflow.hold_back_exit_code()
+        elif notice and outcome is None:
             return self._forward(SendSignal(notice.number, notice.to_shell, not notice.to_shell))
         self._is_stopping = True
         self._print_cancellation(outcome)
         if outcome not in (Outcome.PREEMPTED, None):
             self._end_within(KILL_WAIT_SECONDS)
-            notice = None
+            notice = notice if self._nextflow else None  # Pipelines know a timeout by its code.
         if notice:
             self._is_term_owed = True
             threading.Thread(target=self._watch_for_cancel, daemon=True).start()
@@ -150,8 +192,8 @@ class BatchJob:
     def _stop_all(self, number_for_steps: int) -> None:
         self._server.close()
         self._server.signal_steps(number_for_steps)
-        if self._shell and self._shell.exists():
-            (signalled,) = process_tree.send_stop_signal([self._shell], signal.SIGTERM)
+        if shell := self._shell():
+            (signalled,) = process_tree.send_stop_signal([shell], signal.SIGTERM)
             self._signalled += signalled
 
     def _watch_for_cancel(self) -> None:
@@ -163,15 +205,19 @@ class BatchJob:
     def _forward(self, message: SendSignal) -> None:
         if message.to_steps:
             self._server.signal_steps(message.number)
-        if message.to_shell and self._shell and self._shell.exists():
-            process_tree.send_signal([self._shell.pid], message.number)
+        if message.to_shell and (shell := self._shell()):
+            process_tree.send_signal([shell.pid], message.number)
 
     def _print_cancellation(self, outcome: Outcome | None) -> None:
         job, host = own_slurm_id(), os.environ["TENURE_HOST"]
         cause = _DUE_TO.get(outcome, "") if outcome else ""
-        line = f"*** JOB {job} ON {host} CANCELLED AT {format_time(time.time())}{cause} ***"
+        self.print_error(
+            f"*** JOB {job} ON {host} CANCELLED AT {format_time(time.time())}{cause} ***"
+        )
+
+    def print_error(self, line: str) -> None:
         with suppress(OSError):
-            os.write(self._errors, f"slurmstepd: error: {line}\n".encode())
+            os.write(self._errors, os.fsencode(f"slurmstepd: error: {line}\n"))
 
     def _is_still_stopping(self) -> bool:
         """A shell dies of the signal at once, while what it ran may be saving a checkpoint."""
@@ -191,6 +237,10 @@ class BatchJob:
         deadline = time.monotonic() + LAST_STEPS_SECONDS
         while self._server.is_busy and time.monotonic() < deadline:
             time.sleep(POLL_SECONDS)
+        if self._use and self._code is not None and self._plan.notes.is_batch:
+            self._log.end_script(self._code, self._use)
+        if self._container:
+            self._container.close()
         return 128 + signal.SIGKILL if self._code is None else self._code
 
 
@@ -199,14 +249,6 @@ def _fetch_own_job() -> JobView | None:
     with suppress(TenureError):
         return client_for(reference).job(reference)
     return None
-
-
-def _current_variables() -> dict[str, str]:
-    """These variables are fetched at the start, since they may change while the job waits."""
-    if (job := _fetch_own_job()) is None or job.started is None:
-        return {}
-    end = {"SLURM_JOB_END_TIME": str(int(job.started + job.time_limit))} if job.time_limit else {}
-    return {"SLURM_JOB_PARTITION": job.pool, "SLURM_JOB_START_TIME": str(int(job.started))} | end
 
 
 def main() -> int:
@@ -225,6 +267,9 @@ def main() -> int:
             return batch.run_script(Path(spool))
     except OSError as error:
         print(f"The script cannot start: {error.filename}: {error.strerror}.", file=sys.stderr)
+        return 1
+    except TenureError as error:
+        batch.print_error(f"the script cannot start: {error}")
         return 1
 
 
