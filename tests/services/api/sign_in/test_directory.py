@@ -3,11 +3,14 @@
 import asyncio
 import json
 import pwd
+import time
 
 from tenure.projections.sql.store.backup import dump_store
+from tenure.projections.sql.store.notifications import Notification
 from tenure.schemas.events import ConfigChanged
 from tenure.schemas.http.people import Role
 from tenure.schemas.units import HOUR, MINUTE
+from tenure.services.api.notifications.messages import compose
 from tests.support.api import CONFIG
 
 
@@ -57,6 +60,7 @@ async def test_someone_who_leaves_loses_every_token_and_their_job_goes_on(either
 
     await ada.refusal(401, "GET", "me")
     assert "no longer vouches" in await by_hand.refusal(401, "GET", "me")
+    assert "would not work" in await lab.admin.refusal(409, "POST", "tokens", {"user": "ada"})
     await of_host.get("tokens/self")
     assert (await lab.admin.get(f"jobs/{job['id']}"))["state"] == "running"
     assert await reasons(site, "revoke_token") == [
@@ -163,3 +167,46 @@ async def test_turning_sign_in_off_ends_its_tokens_and_no_others(site):
     await ada.refusal(401, "GET", "me")
     await by_hand.get("me")
     assert "no single sign-on" in await site.stranger.refusal(404, "POST", "sign-in/begin")
+
+
+async def test_a_manager_cannot_undo_what_an_administrator_did_before_signing_out(site):
+    site.set_user("ada", "nlp-leads")
+    site.set_user("bo", "root")
+    ada, bo = await site.sign_in(), await site.sign_in("bo")
+    change = {"verb": "set", "budget": "language/eval", "until": time.time() + 3600}
+    await bo.post("budgets/changes", change | {"weight": 7})
+    await site.lab.backend.revoke([(await bo.get("me"))["token"]], "bo")
+    undoing = change | {"weight": 9}
+    assert "bo made from above" in await ada.refusal(403, "POST", "budgets/changes", undoing)
+
+    site.set_user("bo", "cv")
+    await site.check()
+    await ada.post("budgets/changes", undoing)
+
+
+async def test_a_name_is_not_free_while_the_jobs_of_its_removed_owner_are_kept(either_site):
+    site, admin = either_site, either_site.lab.admin
+    await (await site.sign_in()).submit()
+    await admin.post("people/remove", name="ada", jobs="keep")
+    await site.check()
+    assert [each["budgets"] for each in await admin.get("people") if each["name"] == "ada"] == [[]]
+    site.set_user("eve", "cv", preferred_username="ada")
+    assert "belongs to someone else" in await site.refusal(409, "eve")
+    site.set_user("ada", "cv", preferred_username="lovelace")
+    await site.sign_in()
+
+    await admin.post("people/remove", name="ada", jobs="cancel")
+    await site.sign_in("eve")
+
+
+async def test_no_output_is_sent_to_someone_who_has_left(site):
+    job = await (await site.sign_in()).submit()
+    await site.lab.admin.upload(job["id"], b"the results\n")
+    await site.lab.admin.end_run(job["id"], code=1)
+    await site.lab.admin.get(f"jobs/{job['id']}", wait=30)
+    failure = [Notification(job["id"], 0, "ended", "it failed", 0)]
+    assert "the results" in (await compose(site.lab.backend, failure)).body
+    site.provider.end_sessions("ada")
+    await site.check()
+    body = (await compose(site.lab.backend, failure)).body
+    assert "your sign-in has ended" in body and "the results" not in body
