@@ -18,7 +18,7 @@ Asker = TypeVar("Asker", JobRequest, JobRole)
 
 
 def with_whole_hosts(cluster: Cluster, request: JobRequest) -> JobRequest:
-    """What no host suits is left as it is, and admission then says why."""
+    """What no host suits gets the last size that was tried, and admission says what that lacks."""
     if not (request.needs.exclusive or any(role.needs.exclusive for role in request.roles)):
         return request
     pools = [
@@ -36,13 +36,15 @@ def with_whole_hosts(cluster: Cluster, request: JobRequest) -> JobRequest:
 def _rounded_up(pools: list[Pool], asker: Asker, job: JobRequest) -> Asker:
     if not asker.needs.exclusive:
         return asker
+    tried = asker
     for larger in _whole_sizes(pools, asker):
         needs = larger.needs_in(job.needs) if isinstance(larger, JobRole) else larger.needs
-        is_valid = not any(need_faults(needs, larger.gpus))
-        shape = width_of(larger), needs
-        if is_valid and any(layouts_of(pool.for_gpus(larger.gpus), shape) for pool in pools):
-            return larger
-    return asker
+        if any(need_faults(needs, larger.gpus)):
+            continue
+        tried, shape = larger, (width_of(larger), needs)
+        if any(layouts_of(pool.for_gpus(larger.gpus), shape) for pool in pools):
+            break
+    return tried
 
 
 def _whole_sizes(pools: list[Pool], asker: Asker) -> Iterator[Asker]:

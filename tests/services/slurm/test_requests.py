@@ -222,6 +222,8 @@ def test_singleton_waits_for_the_jobs_of_that_name(submitted):
         ("sbatch -p gpu -c 12", "at most 8 on each node, or use --partition=cpu, or ask for a GPU"),
         ("sbatch -G 1 -c 65", "no host has 65 CPUs; the most is 64"),
         ("sbatch -p gpu -c 60", "or take whole nodes with --exclusive"),
+        ("sbatch --exclusive --mem=2T", "no host has 2T of memory; the most is 512G"),
+        ("sbatch --exclusive -N3", "it needs 3 hosts with 8 GPUs, and there are 2"),
         ("sbatch -A nobody", "Use one of: lab, other"),
         ("sbatch -N2 -G1", "cannot be spread over 2 nodes"),
         ("sbatch -G2 -n3 --ntasks-per-gpu=1", "3 tasks do not fit 2 GPUs"),
