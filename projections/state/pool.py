@@ -52,7 +52,7 @@ class ReservationStatus(Frozen, frozen=True):
     clear_by: Millis  # when the last run in the way can be gone
     victims: list[Job]  # the runs in the way that have not yet been told to stop, by id
     grace: Millis  # the longest `stop_time` among those
-    has_stopping_victims: bool
+    stopping: list[Job]  # the other runs in the way, by id
     backfill_until: Millis  # Other jobs may use its slots if they can be gone by then.
 
 
@@ -85,7 +85,7 @@ def _reservation_status(
         clear_by=clear_by,
         victims=victims,
         grace=max((victim.stop_time for victim in victims), default=0),
-        has_stopping_victims=len(victims) < len(runs),
+        stopping=[runs[id] for id in sorted(runs) if runs[id].running.notice is not None],
         backfill_until=min(start_by - LAUNCH_ALLOWANCE, clear_by),
     )
 

@@ -85,12 +85,6 @@ class Slots:
     def _is_too_little_for(self, needs: Needs) -> bool:
         return needs.exclusive or self.supply.is_less_than(needs.millicpus, needs.memory_mib)
 
-    def runs_in_way_of(self, reservation: Allocation) -> list[Job]:
-        runs = [run.job for run in self.running.values() if run.is_in_way_of(reservation)]
-        if self.is_taken_by(reservation):
-            runs += [run.job for run in self.twin.running.values()]
-        return runs
-
     def jobs_waiting_for(self, run: Allocation) -> list[Job]:
         """The jobs whose reservations this run is in the way of."""
         jobs = [each.job for each in self.reserved.values() if run.is_in_way_of(each)]

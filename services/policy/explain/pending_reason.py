@@ -95,7 +95,7 @@ def _in_queue(dry_run: DryRun, job: Job) -> PendingReason:
 def _reserved(snapshot: PoolSnapshot, job: Job) -> PendingReason:
     brief = f"reserved on {first_few([member.host for member in job.reserved.members])}"
     victims = (status := snapshot.pool.reservation_status(job)).victims
-    if not (victims or status.has_stopping_victims or status.clear):
+    if not (victims or status.stopping or status.clear):
         return PendingReason(brief, "A job that was promised an earlier start there goes first.")
     last = max(victims, key=lambda victim: victim.running.protected_until, default=None)
     if last is None or last.running.protected_until <= snapshot.now:

@@ -146,8 +146,7 @@ class Candidates:
             for id, run in slots.twin.running.items()
             if not run.job.request.gpus
             if with_protected or run.job.running.protected_until <= self.snapshot.now
-            if run.job.runs == 1
-            or not is_spared(self.snapshot.of(self.snapshot.pool.twin), run.job)
+            if not is_spared(self.snapshot.of(self.snapshot.pool.twin), run.job)
         }
 
     def _grounds_for_cpu_roles(

@@ -51,7 +51,7 @@ class Eligibility:
 
     def test(self, run: Job) -> Ground | Bar:
         job = self.job
-        if run.runs > 1 and is_spared(self.snapshot, run):
+        if is_spared(self.snapshot, run):
             return Bar.SPARED
         if run.budget == job.budget:
             if outranks(run, job):
@@ -152,6 +152,8 @@ def is_spared(snapshot: PoolSnapshot, job: Job) -> bool:
     spared for longer, but not while its budget is far over its share: otherwise a team could keep
     more than its share by saving nothing.
     """
+    if job.runs == 1:
+        return False
     now, age = snapshot.now, snapshot.now - job.running.start
     if age < job.spared_for and snapshot.account_of(job).use_in_window(now) < tuning.SPARED_UP_TO:
         return True
@@ -161,7 +163,7 @@ def is_spared(snapshot: PoolSnapshot, job: Job) -> bool:
 def is_open_to_debug_jobs(snapshot: PoolSnapshot, run: Job) -> bool:
     is_unprotected = run.running.protected_until <= snapshot.now
     is_single = len(run.running.members) == 1
-    return is_unprotected and is_single and (run.runs == 1 or not is_spared(snapshot, run))
+    return is_unprotected and is_single and not is_spared(snapshot, run)
 
 
 def preemption_delay_left(snapshot: PoolSnapshot, job: Job) -> Millis:

@@ -77,7 +77,7 @@ def keep_reservations(plan: Plan, snapshot: PoolSnapshot) -> None:
             _reserve_again(plan, snapshot, job)
         elif not status.victims:
             continue  # They are all stopping already.
-        elif not status.has_stopping_victims and (better := _better_placement(plan, snapshot, job)):
+        elif not status.stopping and (better := _better_placement(plan, snapshot, job)):
             why = c.SoonerThanPromised() if better.is_free else c.ReservationMoved()
             place_or_reserve(plan, snapshot, job, better, why)
         elif plan.now + status.grace >= status.clear_by:
@@ -165,13 +165,10 @@ def _better_placement(plan: Plan, snapshot: PoolSnapshot, job: Job) -> Placement
 
 def _reserve_again(plan: Plan, snapshot: PoolSnapshot, job: Job) -> None:
     """A fault has made the job miss its promised start."""
-    pool, victims = snapshot.pool, victims_with_grounds(snapshot, job)
-    in_way = [plan.cluster.jobs[id] for id in job.reserved.cap_victims]
-    for slots, reserved in pool.allocations(job, job.reserved.members):
-        in_way += slots.runs_in_way_of(reserved)
-    overdue = filter(snapshot.is_overdue, in_way)
+    victims = victims_with_grounds(snapshot, job)
+    overdue = filter(snapshot.is_overdue, snapshot.pool.reservation_status(job).stopping)
     why: c.ReservationObstacle = c.SchedulerLate()
-    if stuck := min(overdue, key=lambda run: run.id, default=None):
+    if stuck := next(overdue, None):
         host = next(host for host in stuck.running.hosts if host not in stuck.running.left)
         why = c.VictimOverdue(stuck.id, host)
     plan.make_all(end_reservations([job], why))
