@@ -87,9 +87,7 @@ class BudgetAccount:
         return standing_curve_of((self,), now)
 
     def use_in_window(self, now: Millis) -> float:
-        """Use over due across the whole window, with no extra weight on recent use."""
-        used = self.used.in_window(now) + self.stranded.in_window(now)
-        return used * DUE_PER_PART / max(1, self.due.in_window(now))
+        return use_in_window_of((self,), now)
 
     def used_seconds(self, now: Millis) -> float:
         return seconds(self.used.in_window(now) - self.inherited.in_window(now)) / WHOLE
@@ -117,6 +115,17 @@ def standing_curve_of(accounts: Sequence[BudgetAccount], now: Millis) -> Standin
     # One more millisecond gives a ratio even at the very start.
     past = (parts + held) * DUE_PER_PART / (owed + due)
     return StandingCurve(history / whole, window / whole, past)
+
+
+def use_in_window_of(accounts: Sequence[BudgetAccount], now: Millis) -> float:
+    """One budget's use over its due in the whole window, with no extra weight on recent use."""
+    used = sum([each.used.in_window(now) + each.stranded.in_window(now) for each in accounts])
+    return over_due(accounts, used, now)
+
+
+def over_due(accounts: Sequence[BudgetAccount], used: int, now: Millis) -> float:
+    """Some use in the window, over what these accounts were due in it."""
+    return used * DUE_PER_PART / max(1, sum([each.due.in_window(now) for each in accounts]))
 
 
 class _UserOrder(dict[UserKey, tuple[int, UserKey]]):

@@ -59,14 +59,21 @@ class Candidates:
         def cause(run: Job) -> c.PreemptionGround | None:
             return for_cpu_roles.get(run.id) or eligibility.cause(run)
 
-        by_budget, again = tee(self._eligible(eligibility, runs_of))
-        if found := _search(Search(self.snapshot, job), by_budget, known):
-            return self._with_grounds(job, found, cause)
-        eligible = known | {id: run for runs in again for id, run in runs.items()}
-        found = self._moves.find(job, eligible)
-        return found and self._with_grounds(
-            job, found, lambda run: cause(run) if run.id in eligible else c.Moved()
-        )
+        def among(considered: RunsOf) -> Placement | None:
+            by_budget, again = tee(self._eligible(eligibility, considered))
+            if found := _search(Search(self.snapshot, job), by_budget, known):
+                return self._with_grounds(job, found, cause)
+            eligible = known | {id: run for runs in again for id, run in runs.items()}
+            found = self._moves.find(job, eligible)
+            return found and self._with_grounds(
+                job, found, lambda run: cause(run) if run.id in eligible else c.Moved()
+            )
+
+        if not eligibility.may_claim_starvation:
+            return among(runs_of)
+        # Only a search that counts on protected runs can tell that nothing else would do.
+        found = among(lambda budget: {} if eligibility.is_last_resort(budget) else runs_of(budget))
+        return found or (among(runs_of) if with_protected else None)
 
     def find_under_caps(self, job: Job) -> Placement | None:
         """For a job that needs room under a cap on GPUs. It prefers those victims' GPUs."""

@@ -62,7 +62,7 @@ class Eligibility:
         is_over_share = self.shares.compare(run.budget).is_over_share
         if is_over_share and not (self.shares.is_wide and self._has_had_its_share(run)):
             return Ground.SHARE
-        if self.is_starved and run.parts < job.parts and self._has_share_for_starved:
+        if run.parts < job.parts and self.may_claim_starvation:
             return Ground.STARVATION
         return Bar.HAD_ITS_SHARE if is_over_share else Bar.NOT_OVER_SHARE
 
@@ -71,10 +71,20 @@ class Eligibility:
         if (
             budget == self.job.budget
             or self.shares.compare(budget).is_over_share
-            or (self.is_starved and self._has_share_for_starved)
+            or self.may_claim_starvation
         ):
             return {id: run for id, run in runs.items() if type(self.test(run)) is Ground}
         return {}
+
+    def is_last_resort(self, budget: str) -> bool:
+        """Whether a budget is under its share, and could lose runs to this job only by starvation.
+
+        It would soon preempt others to get its share back, so those had better be the victims.
+        """
+        if budget == self.job.budget:
+            return False
+        standing = self.snapshot.standing(self.snapshot.pool.ledger.accounts[budget])
+        return standing < 1 and not self.shares.compare(budget).is_over_share
 
     def cause(self, run: Job) -> c.TestedGround | None:
         """The ground with its numbers, if there is one."""
@@ -91,11 +101,8 @@ class Eligibility:
         return None
 
     def _is_smaller_and_later(self, run: Job) -> bool:
-        """A job that has run before gains this only after days, or small jobs would suffer."""
         job = self.job
-        if run.parts >= job.parts or (run.queued_since, run.id) < (job.queued_since, job.id):
-            return False
-        return not job.has_had_turn or self.snapshot.has_waited(job, tuning.STARVED_AFTER)
+        return run.parts < job.parts and (run.queued_since, run.id) > (job.queued_since, job.id)
 
     def _has_the_turn(self, run: Job) -> bool:
         if not self.has_waited_long:
@@ -109,14 +116,16 @@ class Eligibility:
 
         The test is stricter against another wide run, which may then have to wait for days.
         """
-        if not (due := self.shares.gpus_due(run.budget)):
+        if not self.shares.gpus_due(run.budget):
             return False
-        margin = tuning.MARGIN if run.size > due else -tuning.MARGIN
+        margin = tuning.MARGIN if self.shares.is_wider_than_share(run) else -tuning.MARGIN
         return self.shares.use_of(self.job.budget) + margin > max(1, self.shares.use_of(run.budget))
 
     @cached_property
-    def _has_share_for_starved(self) -> bool:
-        """Whether its budget's starved and wide jobs keep to its share, now and in the window."""
+    def may_claim_starvation(self) -> bool:
+        """Its budget's starved and wide jobs must keep to its share, now and in the window."""
+        if not self.is_starved:
+            return False
         job, snapshot, held, used = self.job, self.snapshot, 0, 0
         for pool in self.shares.pools:
             own = (each for each in pool.reserved.values() if each.budget == job.budget)
@@ -140,9 +149,7 @@ def is_starved(snapshot: PoolSnapshot, job: Job) -> bool:
     if waited >= snapshot.policy.scaled(tuning.STARVED_AFTER):
         return True
     is_long = snapshot.has_waited(job, tuning.LONG_WAIT)
-    return (
-        is_long and _is_owner_idle(snapshot, job) and job.size <= snapshot.account_of(job).gpus_due
-    )
+    return is_long and _is_owner_idle(snapshot, job) and not Shares(snapshot, job).is_wide
 
 
 def is_spared(snapshot: PoolSnapshot, job: Job) -> bool:
@@ -175,10 +182,9 @@ def preemption_delay_left(snapshot: PoolSnapshot, job: Job) -> Millis:
 
 def equivalence_class(snapshot: PoolSnapshot, job: Job) -> tuple[object, ...]:
     """Jobs of one class may preempt nearly the same runs, so a pass tries only the first."""
-    key = job.budget, job.shape, job.has_had_turn, is_starved(snapshot, job)
-    if not snapshot.has_waited(job, tuning.LONG_WAIT):
-        return key
-    return *key, _is_owner_idle(snapshot, job), snapshot.has_waited(job, tuning.STARVED_AFTER)
+    key = job.budget, job.shape, is_starved(snapshot, job)
+    is_long = snapshot.has_waited(job, tuning.LONG_WAIT)
+    return (*key, _is_owner_idle(snapshot, job)) if is_long else key
 
 
 def _is_owner_idle(snapshot: PoolSnapshot, job: Job) -> bool:

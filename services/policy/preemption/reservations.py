@@ -26,6 +26,7 @@ from tenure.services.policy.plan import Plan
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
 from tenure.services.policy.preemption.eligibility import is_starved
+from tenure.services.policy.preemption.shares import Shares
 from tenure.services.policy.runs.ports import rendezvous_for
 
 
@@ -182,7 +183,7 @@ def _place(
     cluster, request = plan.cluster, job.request
     if job.image and len(members) > 1:
         plan.make(d.DropImage(job.id, job.work_in_image, c.NoHostCanRestore()))
-    is_wide = job.size > snapshot.account_of(job).gpus_due
+    is_wide = Shares(snapshot, job).is_wide
     place = Place(
         job=job.id,
         run=job.runs + 1,
