@@ -73,6 +73,17 @@ class WaitChangeRequested(Tagged, frozen=True):
     array_limit: int = 0
 
 
+class SecretMissing(Tagged, frozen=True):
+    """An API cannot give a job this secret or, with no `name`, its environment.
+
+    `run` is the run that was about to be launched, or 0 if the job was waiting.
+    """
+
+    job: int
+    run: int
+    name: str
+
+
 class ConfigChanged(Tagged, frozen=True):
     """Someone replaces the configuration, if it is still of this `version`.
 
@@ -111,6 +122,24 @@ class PeopleChanged(Tagged, frozen=True):
     by: str
     removed: tuple[str, ...] = ()
     reason: str = ""
+
+
+class TokenChanged(Tagged, frozen=True):
+    """The store made or revoked a token at `at`. It never holds the secret, or its hash."""
+
+    token: int
+    user: str
+    role: str
+    at: Millis
+    is_revoked: bool
+    by: str
+    note: str = ""
+    expires: Millis | None = None
+
+    @property
+    def order(self) -> tuple[Millis, int, bool]:
+        """It is higher for each change than for the one before."""
+        return self.at, self.token, self.is_revoked
 
 
 class DrainRequested(Tagged, frozen=True):
@@ -227,6 +256,15 @@ class RepairEnded(Tagged, frozen=True):
     detail: str = ""
 
 
+class CheckEnded(Tagged, frozen=True):
+    """A host's command for an idle check has ended. `number` is that of the `BeginCheck`."""
+
+    host: str
+    number: int
+    passed: bool
+    detail: str = ""
+
+
 class RunIdle(Tagged, frozen=True):
     """A run has left its GPUs on one host idle for too long, or uses them again."""
 
@@ -270,11 +308,16 @@ class CallEnded(Tagged, frozen=True):
 
 
 class Unreadable(Tagged, frozen=True):
-    """Takes the place, in the journal, of a record that could not be decoded as an event."""
+    """Takes the place, in the journal, of a record that could not be decoded as an event.
+
+    `user` and `key` are those of a submission in JSON, if that much of it could be read.
+    """
 
     size: int
     sha256: str
     fault: str
+    user: str | None = None
+    key: str | None = None
 
 
 class Heartbeat(Tagged, frozen=True):
@@ -285,13 +328,14 @@ class Heartbeat(Tagged, frozen=True):
 
 API_HEARTBEAT = Heartbeat("(api)")  # No host can have this name.
 
-JobControl = CancelRequested | HoldRequested | ReleaseRequested | RequeueRequested | ChangeRequested
+_Requested = CancelRequested | HoldRequested | ReleaseRequested | RequeueRequested | ChangeRequested
+JobControl = _Requested | SecretMissing
 JobEvent = JobSubmitted | JobControl | WaitChangeRequested
 ConfigEvent = ConfigChanged | BudgetChanged | ChangeCalledOff | PeopleChanged
 HostControl = DrainRequested | UndrainRequested | MaintenanceRequested | RemovalRequested
-AdminEvent = ConfigEvent | HostControl | UsageSeeded
+AdminEvent = ConfigEvent | HostControl | UsageSeeded | TokenChanged
 RunReport = RunExited | RunIdle | RunQuiet | MilestonesReached
-AgentReport = RunReport | HostChecked | RepairEnded | GpusBusy | ReclaimNoticed
+AgentReport = RunReport | HostChecked | RepairEnded | CheckEnded | GpusBusy | ReclaimNoticed
 HostEvent = HostJoined | HostSilent | AgentReport | CallEnded | OrderCarriedOut
 Event = JobEvent | AdminEvent | HostEvent | Unreadable
 UsageEvent = Heartbeat | UsageSampled | Pulse

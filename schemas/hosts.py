@@ -91,6 +91,15 @@ class HostSpec(Frozen, frozen=True):
         return CpusAndMemory(cpus, self.memory_mib * cpus // self.cpus)
 
 
+def is_gpu_model(name: str, model: str) -> bool:
+    """By whole words, so that an A100 is no A10."""
+    return _words(model) in _words(name)
+
+
+def _words(text: str) -> str:
+    return f" {' '.join(''.join(c if c.isalnum() else ' ' for c in text.lower()).split())} "
+
+
 class Condition(StrEnum):
     """What a host's checks say of it, from best to worst."""
 
@@ -117,6 +126,16 @@ class Cause(StrEnum):
     SHRINK = "shrink"  # Its pool gives it back.
     RECLAIM = "reclaim"  # Its provider takes it back, as a spot machine's may.
     SUSPECT = "suspect"  # It seems sick. It takes no new run, and keeps those that it has.
+    CHECK = "check"  # It is to run the site's idle checks.
+
+
+class Pairing(Frozen, frozen=True):
+    """A host's part in a pair check: its own rank, 0 or 1, and where to meet the other host."""
+
+    rank: int
+    peer: str
+    peer_address: str
+    port: int
 
 
 def find_host_name_fault(host: str) -> str | None:

@@ -1,7 +1,9 @@
 """Queries about past jobs, runs and decisions, answered from the projections."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping
+from os.path import commonprefix
 from typing import Any
 
 import msgspec
@@ -16,9 +18,11 @@ from tenure.projections.state.jobs import Job
 from tenure.schemas.config.cluster import ROOT
 from tenure.schemas.frozen import Frozen
 from tenure.schemas.jobs import JobState
-from tenure.schemas.units import Millis
+from tenure.schemas.units import NEVER, Millis
 
 IDS_PER_QUERY = 5000  # Both databases limit a statement's parameters.
+
+_HOST = re.compile(r'"host":"([^"]*)"')  # in the JSON of a run's members
 
 
 class JobFilter(Frozen, frozen=True):
@@ -63,12 +67,12 @@ class History:
             conditions.append(jobs.c.state.in_([state.value for state in wanted.states]))
         return await self._ended(*conditions, jobs.c.ended >= wanted.since, limit=limit)
 
-    async def jobs_that_ran_on(self, host: str) -> set[int]:
-        """LIKE only narrows the search, as it would ignore case on SQLite."""
-        text = f'"host":{json_text(host)}'
-        likely = runs.c.members.contains(text, autoescape=True)
+    async def jobs_that_ran_on(self, hosts: set[str]) -> set[int]:
+        """LIKE only narrows the search, to the start that all these names share."""
+        start = f'"host":"{commonprefix(list(hosts))}'  # noqa: RUF071
+        likely = runs.c.members.contains(start, autoescape=True)
         found = await self._database.read(select(runs.c.job, runs.c.members).where(likely))
-        return {row.job for row in found if text in row.members}
+        return {row.job for row in found if not hosts.isdisjoint(_HOST.findall(row.members))}
 
     async def late_output(self, first: int, last: int) -> list[LateOutput]:
         query = select(late_output).where(late_output.c.job.between(first, last))
@@ -76,6 +80,21 @@ class History:
 
     async def ended_jobs_with_keys(self, user: str, keys: Collection[str]) -> list[Job]:
         return await self._ended(jobs.c.user == user, jobs.c.key.in_(keys))
+
+    async def ended_with_name(self, user: str, name: str, ids: range) -> list[int]:
+        """Their ids, highest first, with one task for each array. The caller must check the name.
+
+        The request is searched as text, so a device of that name matches too.
+        """
+        has_name = func.replace(jobs.c.request, f'"name":{json_text(name)}', "") != jobs.c.request
+        last = func.max(jobs.c.id).label("id")
+        query = (
+            select(last)
+            .where(jobs.c.user == user, jobs.c.id.between(ids.start, ids.stop - 1))
+            .where(jobs.c.ended.is_not(None), has_name)
+            .group_by(func.coalesce(jobs.c.array, jobs.c.id))
+        )
+        return [row.id for row in await self._database.read(query.order_by(last.desc()))]
 
     async def ended_runs(self, job: int) -> list[RunSummary]:
         query = select(runs).where(runs.c.job == job, runs.c.end.is_not(None))
@@ -88,17 +107,50 @@ class History:
         return {row.job: run_from(row) for row in found if row.run == numbers[row.job]}
 
     async def decisions_after(
-        self, step: int, index: int, job: int | None, limit: int
+        self,
+        step: int,
+        index: int,
+        job: int | None,
+        limit: int,
+        *,
+        since: Millis | None = None,
+        types: Collection[str] = (),
     ) -> list[dict[str, Any]]:
+        if since is not None:
+            if (first := await self._first_step_since(since)) is None:
+                return []
+            step, index = max((step, index), (first, -1))
         order = decisions.c.step, decisions.c["index"]
         query = select(decisions.c.body).where(tuple_(*order) > (step, index))
         if job is not None:
             query = query.where(decisions.c.job == job)
+        if types:
+            query = query.where(decisions.c.type.in_(types))
         found = await self._database.read(query.order_by(*order).limit(limit))
         return [msgspec.json.decode(row.body) for row in found]
 
+    async def _first_step_since(self, time: Millis) -> int | None:
+        query = select(decisions.c.step).where(decisions.c.time >= time)
+        found = await self._database.read(
+            query.order_by(decisions.c.time, decisions.c.step).limit(1)
+        )
+        return found[0].step if found else None
+
+    async def decisions_between(
+        self, since: Millis, until: Millis, type: str
+    ) -> list[dict[str, Any]]:
+        first, last = await self._first_step_since(since), await self._first_step_since(until)
+        steps = range(first, last or NEVER) if first else None
+        return await self.decisions_in(steps, [type]) if steps else []
+
     async def decisions_of(self, types: Collection[str]) -> list[dict[str, Any]]:
         query = select(decisions.c.body).where(decisions.c.type.in_(types))
+        found = await self._database.read(query.order_by(decisions.c.step, decisions.c["index"]))
+        return [msgspec.json.decode(row.body) for row in found]
+
+    async def decisions_in(self, steps: range, types: Collection[str]) -> list[dict[str, Any]]:
+        wanted = decisions.c.step.between(steps[0], steps[-1]), decisions.c.type.in_(types)
+        query = select(decisions.c.body).where(*wanted)
         found = await self._database.read(query.order_by(decisions.c.step, decisions.c["index"]))
         return [msgspec.json.decode(row.body) for row in found]
 

@@ -69,13 +69,13 @@ jobs = Table(
     Index("jobs_by_end", "ended"),
 )
 
-# `members` is JSON: each host with its GPUs, in order of rank.
+# `members` is JSON: each host with its GPUs, in order of rank. So is `exits`, a list of `HostExit`.
 runs = Table(
     "runs",
     metadata,
     _key("job"),
     _key("run"),
-    *_required(AnyText, "members"),
+    *_required(AnyText, "members", "exits"),
     *_required(BigInteger, "start", "protected_until", "work_lost"),
     *_required(Boolean, "suspended", "restored"),
     *_optional(BigInteger, "notice", "end", "exit_code"),
@@ -99,14 +99,17 @@ decisions = Table(
     metadata,
     _key("step"),
     _key("index"),
+    *_required(BigInteger, "time"),
     *_required(AnyText, "type", "body"),
     *_optional(BigInteger, "job"),
     Index("decisions_by_job", "job", "step", "index"),
     Index("decisions_by_type", "type", "step", "index"),
+    Index("decisions_by_time", "time", "step"),
 )
 
 # Reports are made from the next tables. `accounting/entries.py` explains their columns.
-_OWNER, _DEMAND = ("pool", "budget", "user"), ("asked", "held", "asked_free", "held_free")
+_OWNER = ("pool", "budget", "user")
+LEVELS = ("asked", "held", "asked_free", "held_free", "cpus", "cpus_free")
 
 # Each row is a `DemandChange`.
 shifts = Table(
@@ -114,7 +117,7 @@ shifts = Table(
     metadata,
     *map(_key, ("time", "step", "number")),
     *_required(AnyText, *_OWNER),
-    *_required(BigInteger, *_DEMAND, "runs", "preemptions", "declared", "used", "lost"),
+    *_required(BigInteger, *LEVELS, "runs", "preemptions", "declared", "used", "lost"),
 )
 
 # The total demand at each midnight, so that a report reads at most a day of earlier changes.
@@ -123,7 +126,7 @@ openings = Table(
     metadata,
     *map(_key, ("time", "step", "number")),
     *_required(AnyText, *_OWNER),
-    *_required(BigInteger, *_DEMAND),
+    *_required(BigInteger, *LEVELS),
 )
 
 supply = Table(
@@ -142,6 +145,15 @@ shares = Table(
     _key("step"),
     *_required(BigInteger, "time"),
     *_required(Double, "share"),
+)
+
+prices = Table(
+    "prices",
+    metadata,
+    _key("pool", AnyText),
+    _key("step"),
+    *_required(BigInteger, "time"),
+    *_required(Double, "gpu_hour_price", "cpu_hour_price"),
 )
 
 # Each row is a `StandingSample`. With `shares`, this is the history of each budget.
@@ -173,7 +185,7 @@ repairs = Table(
     *_required(AnyText, "pool", "ending"),
 )
 
-ACCOUNTING = (shifts, openings, supply, shares, standings, waits, repairs)
+ACCOUNTING = (shifts, openings, supply, shares, prices, standings, waits, repairs)
 PROJECTIONS = (jobs, runs, late_output, decisions, *ACCOUNTING)
 
 # `digest` is the SHA-256 of the secret. A revoked token stays, so its id is never given again.
@@ -184,7 +196,23 @@ tokens = Table(
     *_required(AnyText, "digest", "user", "role"),
     *_required(BigInteger, "created"),
     *_optional(BigInteger, "revoked", "expires"),
+    *_optional(AnyText, "made_by", "made_note", "revoked_by", "revoked_note", "sign_in"),
+    *_optional(BigInteger, "last_used", "renews_for", "joined_with", "rotation_asked"),
     UniqueConstraint("digest", name="tokens_by_digest"),
+)
+
+# People who have signed in at an OpenID Connect provider. `sign_in`, as in `tokens`, is a nonce.
+identities = Table(
+    "identities",
+    metadata,
+    _key("user", AnyText),
+    *_required(AnyText, "issuer", "subject", "sign_in"),
+    *_required(BigInteger, "vouched_until", "next_check"),
+)
+
+# `value` is encrypted.
+refresh_tokens = Table(
+    "refresh_tokens", metadata, _key("user", AnyText), *_required(AnyText, "value")
 )
 
 # Dashboard sessions and sign-in links. `token` is the id of the token that one acts as.
@@ -192,7 +220,43 @@ sessions = Table(
     "sessions", metadata, _key("digest", AnyText), *_required(BigInteger, "token", "expires")
 )
 
-# `variables` is a JSON object. `needed` is when a job was last known to need it.
+# `value` is encrypted. `owner` had that name at `step`, and at that `version` of the configuration.
+secrets = Table(
+    "secrets",
+    metadata,
+    *(_key(name, AnyText) for name in ("scope", "owner", "name")),
+    *_required(AnyText, "value", "set_by"),
+    *_required(BigInteger, "time", "step", "version"),
+)
+
+# Each row is a `Subscriber`. `events` are separated by spaces.
+notification_settings = Table(
+    "notification_settings",
+    metadata,
+    _key("user", AnyText),
+    *_required(AnyText, "mail", "events"),
+    *_required(BigInteger, "step"),
+)
+
+# The outbox. Rows with one `message` are sent together. `done` is when they were sent or given up.
+notifications = Table(
+    "notifications",
+    metadata,
+    *map(_key, ("job", "run")),
+    *(_key(name, AnyText) for name in ("event", "channel")),
+    *_required(AnyText, "user", "address", "reason", "fault"),
+    *_required(BigInteger, "added", "due", "tries", "message"),
+    *_optional(BigInteger, "done"),
+    Index("notifications_by_user", "user", "done"),
+    Index("notifications_by_done", "done"),
+)
+
+# One row: the last step whose notifications are in the outbox.
+notification_position = Table(
+    "notification_position", metadata, _key("id"), *_required(BigInteger, "step")
+)
+
+# `variables` is a JSON object, or that encrypted. `needed` is when a job last needed it.
 environments = Table(
     "environments",
     metadata,
@@ -203,7 +267,9 @@ environments = Table(
 
 # `number` counts a job's chunks as they arrive. Each holds bytes from `start` up to `end`.
 # `stderr` is JSON: the ranges of those that went to standard error. `cut` says why output is
-# missing after them. With `is_last`, that host sends no more of that run.
+# missing after them. With `is_last`, that host sends no more of that run, and `ended` is when
+# its process exited. `times` is JSON: pairs of an offset and the time at which the bytes from there
+# on were written. Each pair is stored as its difference from the one before.
 output = Table(
     "output",
     metadata,
@@ -212,7 +278,8 @@ output = Table(
     *_required(BigInteger, "run", "start", "end"),
     *_required(AnyText, "host"),
     *_required(LargeBinary, "data"),
-    *_optional(AnyText, "stderr", "cut"),
+    *_optional(AnyText, "stderr", "cut", "times"),
+    *_optional(BigInteger, "ended"),
     *_optional(Boolean, "is_last"),
     Index("output_by_host", "job", "run", "host", "end"),
 )
@@ -249,6 +316,39 @@ shell_pieces = Table(
     *_required(BigInteger, "added"),
     *_required(LargeBinary, "data"),
 )
+
+# `job` is 0 for the pieces of a person's snapshots. `needed` is when one last named the piece.
+file_pieces = Table(
+    "file_pieces",
+    metadata,
+    _key("user", AnyText),
+    _key("job"),
+    _key("digest", AnyText),
+    *_required(BigInteger, "size", "needed"),
+    *_required(LargeBinary, "data"),
+    Index("file_pieces_by_job", "job", "needed", "user", "size"),
+)
+
+# `listing` is a compressed `FolderSnapshot`, of `size` bytes.
+folder_snapshots = Table(
+    "folder_snapshots",
+    metadata,
+    *(_key(name, AnyText) for name in ("user", "digest")),
+    *_required(BigInteger, "size", "needed"),
+    *_required(LargeBinary, "listing"),
+)
+
+# `listing` is a compressed `KeptFiles`. `last_run` is the last that changed it.
+results = Table(
+    "results",
+    metadata,
+    _key("job"),
+    *_required(AnyText, "user"),
+    *_required(BigInteger, "last_run"),
+    *_required(LargeBinary, "listing"),
+)
+
+FILES = (file_pieces, folder_snapshots, results)
 
 
 def _totals() -> list[Column[Any]]:
@@ -295,4 +395,18 @@ usage_position = Table(
 )
 
 USAGE = (job_usage, daily_usage, hourly_load, unowned_usage, usage_series, usage_position)
-STORE = (tokens, sessions, keys, environments, output, output_sizes, shells, shell_pieces, *USAGE)
+STORE: tuple[Table, ...] = (
+    tokens,
+    sessions,
+    identities,
+    refresh_tokens,
+    keys,
+    environments,
+    output,
+    output_sizes,
+    shells,
+    shell_pieces,
+    *USAGE,
+    *FILES,
+)
+STORE += (secrets, notification_settings, notifications, notification_position)

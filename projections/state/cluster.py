@@ -29,6 +29,7 @@ class Cluster:
         self.last_job = 0
         self.calls: dict[int, Call] = {}  # to webhooks, that are still to be made
         self.last_call = 0
+        self.last_token_change = (0, 0, False)  # its `TokenChanged.order`
         self.pools: dict[tuple[str, Unit], Pool] = {}  # in order of name; each has both units
         self.gates = Gates(self.jobs)
         self.caps = CapsInForce()
@@ -130,7 +131,7 @@ class Cluster:
     def is_being_emptied(self, host: Host) -> bool:
         """Whether its runs are preempted as their protection ends."""
         causes = host.drains.keys() - {Cause.SUSPECT}
-        may_wait = self.config.health.wait_for_jobs and causes == {Cause.FAULT}
+        may_wait = self.config.health.wait_for_jobs and causes <= {Cause.FAULT, Cause.CHECK}
         return bool(causes) and not may_wait
 
     def empty_by(self, host: str, now: Millis) -> Millis | None:

@@ -9,6 +9,7 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from tenure.projections.state.assignment import order_of
+from tenure.projections.state.check_transitions import note_end_of_run
 from tenure.projections.state.cluster import (
     Cluster,
     clear_timer,
@@ -114,7 +115,8 @@ def _let_in(cluster: Cluster, let_in: d.LetIn) -> None:
 
 
 def _change_wait(cluster: Cluster, change: d.ChangeWait) -> None:
-    jobs = list(filter(None, map(cluster.live.get, d.jobs_of(change))))
+    """Tasks that have ended change too, since what is stored has one list for a whole array."""
+    jobs = list(filter(None, map(cluster.jobs.get, d.jobs_of(change))))
     if jobs[0].gate is None:
         jobs[0].gate = change.job
         cluster.gates.add(replace(Gate.of(change.job, jobs[0].request), passed=1, active=1))
@@ -126,7 +128,7 @@ def _change_wait(cluster: Cluster, change: d.ChangeWait) -> None:
             changed[id(old)] = replace(old, array=array, after=change.after, begin=change.begin)
         job.first_request = job.first_request or (old if job.key else None)
         job.request = changed[id(old)]
-        if change.recalls and not (job.runs or job.gated):
+        if change.recalls and job.ended is None and not (job.runs or job.gated):
             stop_waiting(cluster, job)
             job.gated = True
             cluster.gates.recall(job)
@@ -207,6 +209,7 @@ def _end_run(cluster: Cluster, end: d.EndRun) -> None:
     cluster.charge(job, -job.parts)
     job.blamed_for = job.blamed_for if job.running.blamed else ()
     _note_work(cluster, job, end)
+    note_end_of_run(cluster, job, end)
     if end.outcome not in (Outcome.LOST, Outcome.LAUNCH_FAILED):
         waited, ran = job.running.start - job.queued_since, job.running.worked(cluster.time)
         job.has_had_turn, job.earlier_wait = True, max(0, job.earlier_wait + waited - ran)
@@ -231,6 +234,9 @@ def _note_work(cluster: Cluster, job: Job, end: d.EndRun) -> None:
     elif end.image != run.image:  # A run that was never launched hands its image on as it was.
         restored = 0 if end.restore_failed else job.work_in_image
         job.work_in_image, job.suspended_at = restored + run.worked(cluster.time), cluster.time
+        job.ports_in_image = (
+            tuple(e.port for e in run.rendezvous.endpoints) if run.rendezvous else ()
+        )
     _set_image(cluster, job, end.image)
 
 
@@ -325,6 +331,10 @@ def _change_fleet(cluster: Cluster, decision: d.AboutTier) -> None:
     cluster.fleet.apply(decision, cluster.time)
 
 
+def _note_token(cluster: Cluster, change: d.AboutToken) -> None:
+    cluster.last_token_change = change.at, change.token, isinstance(change, d.RevokeToken)
+
+
 def _seed_usage(cluster: Cluster, seed: d.SeedUsage) -> None:
     cluster.pools[seed.pool, Unit.GPU].ledger.seed(seed.uses, cluster.time)
 
@@ -359,6 +369,7 @@ _TRANSITIONS: dict[type[d.Decision], Callable[[Cluster, Any], None]] = {
     **dict.fromkeys(get_args(d.AboutHost), change_host),
     **dict.fromkeys(get_args(d.AboutTier), _change_fleet),
     d.SeedUsage: _seed_usage,
+    **dict.fromkeys(get_args(d.AboutToken), _note_token),
     **dict.fromkeys(get_args(d.AboutConfig), change_config),
 }
 

@@ -18,11 +18,13 @@ from tenure.schemas.jobs import Suspend
 from tenure.schemas.limits import MAX_CPUS_PER_HOST, MAX_RETRIES
 from tenure.schemas.needs import Packing
 from tenure.schemas.notation import JobId, format_device, parse_device, parse_signal
+from tenure.schemas.notifications import NotifyOn, parse_address, parse_event
 from tenure.schemas.options.kinds import (
     LARGEST,
     MAX_PATH_LENGTH,
     Amount,
     ArrayIndices,
+    Assignments,
     Choice,
     Folder,
     GpuPart,
@@ -43,6 +45,7 @@ from tenure.schemas.options.kinds import (
 )
 from tenure.schemas.options.option import Option, options_of
 from tenure.schemas.options.roles import RoleTables
+from tenure.schemas.secrets import MAX_SECRETS_PER_JOB, parse_secret_name
 
 Duration = float | str | timedelta
 Texts = str | Iterable[str]
@@ -106,6 +109,8 @@ class PlacementOptions(TypedDict, total=False):
     gpu_packing: Annotated[str | None, Option(
         Choice(Packing), "needs.gpu_packing",
         "for a part of a GPU, prefer the fullest GPUs, or the emptiest")]
+    roles_apart: Annotated[bool, Option(
+        Switch(), "needs.roles_apart", "no two of its roles share a host", for_shells=False)]
 
 
 class SchedulingOptions(TypedDict, total=False):
@@ -177,6 +182,20 @@ class StartOptions(TypedDict, total=False):
 class RunOptions(TypedDict, total=False):
     folder: Annotated[AnyPath, Option(
         Folder(), "command.folder", "where it runs (default: here)", metavar="DIR")]
+    secrets: Annotated[Texts, Option(
+        ListOf(Notation(parse_secret_name), commas=True, most=MAX_SECRETS_PER_JOB),
+        "command.secrets", "a secret of yours or of its budget, which it gets as that variable",
+        flag="secret", metavar="NAME")]
+    snapshot: Annotated[bool, Option(
+        Switch(), "command.snapshot",
+        "run in a copy of its folder as it is now, so hosts need not share the folder; "
+        "in a git repository, the copy has what is tracked or not ignored", for_shells=False)]
+    env: Annotated[Mapping[str, object] | Texts, Option(
+        Assignments(), None, "set one variable; a name alone passes on your own value",
+        metavar="K=V")]
+    clean_env: Annotated[bool, Option(
+        Switch(), "command.clean_env",
+        "pass on none of your variables, and start from the host's plain environment")]
     per_gpu: Annotated[bool, Option(
         Switch(), "command.per_gpu", "start a process for each GPU, in place of one on each host",
         requires=("gpus", "gpu_part", "gpu_memory"), for_shells=False)]
@@ -229,6 +248,13 @@ class TrackingOptions(TypedDict, total=False):
     webhook: Annotated[str | None, Option(
         OptionalText(MAX_PATH_LENGTH), "command.webhook",
         "a URL that is told when it starts, is preempted or ends", metavar="URL")]
+    notify: Annotated[Texts, Option(
+        ListOf(Notation(parse_event), commas=True), "command.notify",
+        f"when to send you mail or chat: {', '.join(NotifyOn)} (default: as `tenure notify` says)",
+        metavar="EVENT,...")]
+    notify_to: Annotated[str, Option(
+        Notation(parse_address), "command.notify_to",
+        "send its mail to this address, in place of your own", metavar="ADDRESS")]
 
 
 _FOR_ROLES = (
@@ -237,6 +263,19 @@ _FOR_ROLES = (
 )
 _DECLARED = options_of(ResourceOptions) | options_of(PlacementOptions) | options_of(RunOptions)
 ROLES = RoleTables({name: _DECLARED[name] for name in _FOR_ROLES})
+RoleTerms = ROLES.table_type
+
+
+class CodeOptions(TypedDict, total=False):
+    """These have no flag, since the client finds them."""
+
+    snapshot_id: Annotated[str, Option(
+        PlainText(), "command.snapshot_id",
+        "a stored snapshot of its owner's (the client's default: a new one of its folder)",
+        requires=("snapshot",))]
+    commit: Annotated[str, Option(
+        PlainText(), "command.commit",
+        "the git commit of its code (the client's default: that of its folder)")]
 
 
 class KeywordOptions(TypedDict, total=False):
@@ -268,12 +307,19 @@ class ChangeableOptions(
     """What a job may change while it waits. A running job can only lengthen two of them."""
 
 
-class JobOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, KeywordOptions):
+class JobOptions(
+    ChangeableOptions, StartOptions, RunOptions, TrackingOptions, CodeOptions, KeywordOptions
+):
     """The keywords of `Client.submit`."""
+
+
+class RerunOptions(ChangeableOptions, StartOptions, RunOptions, TrackingOptions, CodeOptions):
+    """What a rerun may have other than the job that it repeats."""
 
 
 OPTIONS = options_of(JobOptions)
 CHANGEABLE = ChangeableOptions.__optional_keys__
+RERUNNABLE = RerunOptions.__optional_keys__
 FLAG_GROUPS = {
     "what it needs": ResourceOptions,
     "where it runs": PlacementOptions,

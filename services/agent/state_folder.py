@@ -6,9 +6,12 @@ lingering/ACCOUNT          marks an account for which the agent turned on logind
 tenure-images/             the images of suspended runs, unless [suspend] names a folder
 trial/                     the runs of the trial of suspending, while the agent starts
 suspends, suspends-gpus    the hardware and software with which that trial has passed
+tokens/NAME                the host's own token, if it joined with a join token
 hosts/NAME/state           the agent's id, its watermark, and the version of the whole folder
 hosts/NAME/runs/JOB.RUN/   a run's folder, which supervisor/run_folder.py describes
 hosts/NAME/gpus            the GPUs and NVLinks that the host has had
+hosts/NAME/pcie            the best that each GPU's PCIe link has been
+hosts/NAME/infiniband      the same for each InfiniBand port
 hosts/NAME/repair          the last repair that was started
 hosts/NAME/repair.log      that repair's output
 """
@@ -34,6 +37,7 @@ from tenure.services.agent.supervisor.run_folder import (
 )
 
 LAUNCHER_LOG = "launcher.log"
+LINGERING = "lingering"
 
 
 class _State(Frozen, frozen=True):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import socket
+import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import aclosing, suppress
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 from tenure.projections.replica import Replica
 from tenure.projections.sql.database import Database
 from tenure.projections.sql.position import check_origin, read_position
+from tenure.projections.sql.store.encryption import Keyring
 from tenure.projections.state.assignment import heartbeat_gap
 from tenure.schemas.avro.codec import USAGE_EVENTS
 from tenure.schemas.errors import Unavailable
@@ -18,9 +20,12 @@ from tenure.schemas.system.retry import retry
 from tenure.schemas.units import SECOND, Millis, seconds
 from tenure.services.api.app import build_app
 from tenure.services.api.backend import Backend
+from tenure.services.api.jobs.files import expire_files
 from tenure.services.api.monitoring.routes import Monitoring
+from tenure.services.api.notifications.sender import NotificationSender
 from tenure.services.api.replica.follower import Follower
-from tenure.services.api.transport import Tls, metered, serving
+from tenure.services.api.sign_in.directory import Directory
+from tenure.services.api.transport import metered, serving
 from tenure.streams.log import Log
 from tenure.streams.topics import Topic
 
@@ -32,19 +37,21 @@ logger = logging.getLogger(__name__)
 
 
 class ApiServer:
-    """`backend` and `monitoring` exist once `ready` is set."""
+    """`backend`, `monitoring` and `directory` exist once `ready` is set."""
 
     backend: Backend
     monitoring: Monitoring
+    directory: Directory
 
     def __init__(
         self,
         log: Log,
         database: Database,
         sock: socket.socket,
-        tls: Tls | None = None,
+        tls: ssl.SSLContext | None = None,
         snapshots: Path | None = None,
         processor_fault: Callable[[], str] = str,
+        keyring: Keyring | None = None,
     ) -> None:
         """`processor_fault` returns why a processor in this process has failed, or ""."""
         self.ready = asyncio.Event()
@@ -54,20 +61,26 @@ class ApiServer:
         self._tls = tls
         self._snapshots = snapshots
         self._processor_fault = processor_fault
+        self._keyring = keyring or Keyring()
 
     async def run(self) -> None:
         """Catch up with the journal, then serve until cancelled. The caller closes the socket."""
         follower = await retry(self._caught_up, logger=logger)
-        self.backend = Backend(follower, self._database)
+        self.backend = Backend(follower, self._database, self._keyring)
         self.monitoring = Monitoring(self.backend)
         self.monitoring.lag.processor_fault = self._processor_fault
-        app = metered(build_app(self.backend, self.monitoring), self.monitoring.metrics)
-        async with serving(app, self._socket, self._tls):
+        self.directory = Directory(self.backend)
+        app = build_app(self.backend, self.monitoring, self.directory)
+        async with serving(metered(app, self.monitoring.metrics), self._socket, self._tls):
             tasks = [
                 asyncio.create_task(expire_periodically(self.backend)),
                 asyncio.create_task(self.monitoring.lag.run()),
                 asyncio.create_task(send_heartbeats(follower, self.backend.tokens.version)),
                 asyncio.create_task(self.backend.open_requests.poll_revocations()),
+                asyncio.create_task(self.backend.token_history.record_periodically()),
+                asyncio.create_task(self.backend.token_history.save_uses_periodically()),
+                asyncio.create_task(self.directory.check_periodically()),
+                asyncio.create_task(NotificationSender(self.backend).run()),
             ]
             self.ready.set()
             try:
@@ -111,14 +124,16 @@ async def expire_periodically(backend: Backend) -> None:
             await expire(backend, backend.follower.now())
         except Unavailable as error:
             logger.warning("could not expire old output and environments yet: %s", error)
-        kept_for = seconds(backend.cluster.config.jobs.keep_output)
+        settings = backend.cluster.config.jobs
+        kept_for = seconds(min(settings.keep_output, settings.keep_files))
         await asyncio.sleep(min(interval, kept_for))
 
 
 async def expire(backend: Backend, now: Millis) -> None:
-    """Delete the output, saved shells and environments that are past their retention."""
+    """Delete the output, files, saved shells and environments that are past their retention."""
     await backend.output.space.expire(now, backend.cluster.config.jobs.keep_output)
     await backend.shells.expire(set(backend.live_shells()), now)
+    await expire_files(backend, now)
     if await _has_undecided_events(backend):
         return  # An undecided submission may need any of the environments.
     commands = (job.request.command for job in backend.cluster.live.values())

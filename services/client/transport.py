@@ -12,12 +12,14 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from http.client import HTTPConnection, HTTPException, HTTPSConnection
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.http.protocol import STEP_HEADER
 from tenure.schemas.system.loopback import server_uid
 from tenure.services.client.endpoint import HOW_TO_START, Address, Endpoint
+
+T = TypeVar("T")
 
 CONNECT_SECONDS = 5.0
 REPLY_SECONDS = 15.0
@@ -29,6 +31,7 @@ class Request(NamedTuple):
     body: bytes | None = None
     timeout: float = REPLY_SECONDS
     step: int = 0  # The API must answer as of this step of the journal, or a later one.
+    has_token: bool = True
 
     def headers(self, endpoint: Endpoint) -> dict[str, str]:
         return endpoint.headers() | ({STEP_HEADER: str(self.step)} if self.step else {})
@@ -46,11 +49,18 @@ class Outage(Unavailable):
     was_sent = True
 
 
+class Untrusted(BadInput):
+    """The server's certificate was refused, so nothing was sent."""
+
+
 class Transport(Protocol):
     async def send(self, endpoint: Endpoint, request: Request) -> Response:
         """Raises `Outage` if there is no response."""
 
     async def sleep(self, seconds: float) -> None: ...
+
+    async def block(self, function: Callable[[], T], /) -> T:
+        """Call a function that may block on a disk."""
 
 
 class BlockingTransport:
@@ -64,7 +74,7 @@ class BlockingTransport:
         try:
             connection = self._take_idle(endpoint) or connect(endpoint, endpoint.tls())
         except OSError as error:
-            raise unreachable(endpoint.address, error) from error
+            raise unreachable(endpoint, error) from error
         try:
             response = _round_trip(connection, endpoint, request)
         except BaseException as error:
@@ -78,6 +88,9 @@ class BlockingTransport:
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
+
+    async def block(self, function: Callable[[], T], /) -> T:
+        return function()
 
     def close(self) -> None:
         while self._idle:
@@ -111,12 +124,15 @@ def connect(endpoint: Endpoint, tls: ssl.SSLContext | None) -> HTTPConnection:
     return connection
 
 
-def unreachable(address: Address, error: Exception) -> Outage | BadInput:
+def unreachable(endpoint: Endpoint, error: Exception) -> Outage | BadInput:
     """The error for a failure to connect. A fault of TLS is no outage: waiting will not mend it."""
+    address = endpoint.address
     if isinstance(error, ssl.SSLCertVerificationError):
-        return BadInput(
+        renew = f" If it was renewed, put the new one in {endpoint.ca_file}."
+        return Untrusted(
             f"the certificate of {address} is not trusted: {error.verify_message.rstrip('.')}. "
             "Set TENURE_CA_FILE to the cluster's certificate, and use a name that is in it."
+            + (renew if endpoint.ca_file else "")
         )
     if isinstance(error, ssl.SSLError) and not isinstance(error, ssl.SSLEOFError):
         return BadInput(f"{address} does not speak TLS. Check TENURE_URL.")
@@ -141,9 +157,16 @@ def _round_trip(connection: HTTPConnection, endpoint: Endpoint, request: Request
 
 def _is_open(connection: HTTPConnection) -> bool:
     """An idle connection has nothing to read, unless the server has closed it."""
+    return not is_readable(connection.sock.fileno(), 0)
+
+
+def is_readable(file: int, within_seconds: float) -> bool:
+    """`select` fails on a high descriptor, but some builds for macOS have nothing else."""
+    if not hasattr(select, "poll"):
+        return bool(select.select([file], [], [], within_seconds)[0])
     poll = select.poll()
-    poll.register(connection.sock, select.POLLIN)
-    return not poll.poll(0)
+    poll.register(file, select.POLLIN)
+    return bool(poll.poll(1000 * within_seconds))
 
 
 def _cause(error: Exception) -> str:

@@ -19,10 +19,17 @@ from tenure.services.decision.service import DecisionService
 from tenure.services.provider.providers import Providers
 from tenure.services.runtime.bootstrap import admin_token, seed_config
 from tenure.services.runtime.home_files import make_private_folder
+from tenure.services.runtime.keys import open_keyring
 from tenure.services.runtime.listener import Listener, save_address
-from tenure.services.runtime.local_agent import InProcessLink, LocalAccounts, drop_former_hosts
+from tenure.services.runtime.local_agent import (
+    InProcessLink,
+    LocalAccounts,
+    drop_former_hosts,
+    in_process_token,
+)
 from tenure.services.runtime.process import StartService, service_group
 from tenure.services.runtime.processor import RestartingProcessor
+from tenure.services.runtime.renewal import renew_certificate
 from tenure.services.runtime.standalone import api_address
 from tenure.services.runtime.start_checks import (
     check_config,
@@ -65,6 +72,7 @@ async def all_services(
         replica = await trim_store_to_journal(home, log, database)
         check_not_ahead(database, position, replica.head.step)
         token = await admin_token(home, database)
+        keyring = await open_keyring(storage, database, may_make=True)
         own_api = partial(api_address, listener.url, listener.ca_file)
         providers = Providers(
             home.local_hosts,
@@ -90,12 +98,15 @@ async def all_services(
                 listener.tls,
                 home.snapshots,
                 lambda: processor.fault,
+                keyring,
             )
             start("processor", processor.run)
             start("API", api.run)
             await api.ready.wait()
             api.backend.require_account = LocalAccounts(accounts, hosts, is_pretend).require
             save_address(listener, home)
+            if listener.certificate:
+                start("certificate's renewal", partial(renew_certificate, listener, home))
 
             if hosts != ():
                 make_private_folder(home.agent_state)
@@ -104,7 +115,7 @@ async def all_services(
                     run_agents,
                     hosts,
                     url=listener.url,
-                    token=token,
+                    token=in_process_token(api.backend),
                     folder=home.agent_state,
                     ca_file=listener.ca_file,
                     joined=joined,

@@ -1,9 +1,11 @@
 """The types that the client takes and returns, and those that decisions hold."""
 
-from tenure.schemas.config.changes import BudgetChange, Person, Verb
+from tenure.schemas.config.changes import BudgetChange, FromGroups, Person, Verb
 from tenure.schemas.config.cluster import Budget, Caps, Config, JobSettings, Policy, QueueOrder
 from tenure.schemas.config.health import Health, Usage
+from tenure.schemas.config.notifications import MailSecurity, NotificationSettings
 from tenure.schemas.config.pools import PoolConfig, Provider, Tier, Weight
+from tenure.schemas.config.sign_in import SignInSettings
 from tenure.schemas.decisions import News, Refusal
 from tenure.schemas.endpoints import Endpoint, NamedPort
 from tenure.schemas.hosts import Cause, Condition, Device, HostSpec, HostState
@@ -18,13 +20,16 @@ from tenure.schemas.http.budgets import (
     PlannedChange,
     SeedResult,
 )
+from tenure.schemas.http.files import Fetched, SnapshotsDeleted, SnapshotView
 from tenure.schemas.http.hosts import HostView, NoticeView, PoolView, TierView
 from tenure.schemas.http.job_options import NeedsView, OptionsView, Submission
 from tenure.schemas.http.jobs import (
     BatchResult,
     Changed,
     EndpointView,
+    Failure,
     GrantView,
+    HostFailure,
     JobSummary,
     JobView,
     RoleView,
@@ -32,6 +37,7 @@ from tenure.schemas.http.jobs import (
     WaitsFor,
 )
 from tenure.schemas.http.monitoring import SetUp, Starved
+from tenure.schemas.http.notifications import Channel, Delivery, NotificationsView
 from tenure.schemas.http.output import OutputChunk, OutputGap, OutputSize, Stream
 from tenure.schemas.http.people import (
     Departure,
@@ -48,6 +54,8 @@ from tenure.schemas.http.reports import (
     BudgetSeries,
     Figures,
     Grouping,
+    Move,
+    PricePeriod,
     Repairs,
     Report,
     Scope,
@@ -56,6 +64,8 @@ from tenure.schemas.http.reports import (
     UsageView,
     Waits,
 )
+from tenure.schemas.http.secrets import SecretChange, SecretView
+from tenure.schemas.http.sign_in import SignInStart
 from tenure.schemas.jobs import (
     After,
     Array,
@@ -63,6 +73,7 @@ from tenure.schemas.jobs import (
     Command,
     Container,
     Ending,
+    HostExit,
     JobRequest,
     JobState,
     Member,
@@ -74,6 +85,7 @@ from tenure.schemas.jobs import (
     Why,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
+from tenure.schemas.options.declarations import RoleTerms
 from tenure.schemas.roles import JobRole, RoleCommand, RoleHosts, RolePart
 from tenure.schemas.usage import PastUse
 
@@ -92,11 +104,13 @@ __all__ = [
     "Cause",
     "ChangeResult",
     "Changed",
+    "Channel",
     "Command",
     "Condition",
     "Config",
     "ConfigView",
     "Container",
+    "Delivery",
     "Departure",
     "Device",
     "DeviceNeed",
@@ -104,10 +118,15 @@ __all__ = [
     "Ending",
     "Endpoint",
     "EndpointView",
+    "Failure",
+    "Fetched",
     "Figures",
+    "FromGroups",
     "GrantView",
     "Grouping",
     "Health",
+    "HostExit",
+    "HostFailure",
     "HostSpec",
     "HostState",
     "HostView",
@@ -120,14 +139,18 @@ __all__ = [
     "JournalPage",
     "JournalRecord",
     "Link",
+    "MailSecurity",
     "Me",
     "Member",
     "Milestones",
+    "Move",
     "NamedPort",
     "Needs",
     "NeedsView",
     "News",
     "NoticeView",
+    "NotificationSettings",
+    "NotificationsView",
     "OptionsView",
     "Outcome",
     "OutputChunk",
@@ -144,6 +167,7 @@ __all__ = [
     "Policy",
     "PoolConfig",
     "PoolView",
+    "PricePeriod",
     "Provider",
     "QueueOrder",
     "Refusal",
@@ -154,12 +178,19 @@ __all__ = [
     "RoleCommand",
     "RoleHosts",
     "RolePart",
+    "RoleTerms",
     "RoleView",
     "RunView",
     "Scope",
+    "SecretChange",
+    "SecretView",
     "SeedResult",
     "Series",
     "SetUp",
+    "SignInSettings",
+    "SignInStart",
+    "SnapshotView",
+    "SnapshotsDeleted",
     "Span",
     "Spread",
     "Starved",

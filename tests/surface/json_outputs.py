@@ -3,12 +3,14 @@
 import io
 import json
 import os
+import sys
 from contextlib import chdir, redirect_stdout
 from unittest.mock import patch
 
 from tenure.services.cli.main import main
 
 FILES = {
+    "serve.sh": f"exec {sys.executable} -m http.server --bind 127.0.0.1 $TENURE_PORT_WEB",
     "people.csv": "user,budgets\nann,lab\n",
     "usage.csv": "budget,user,hours_ago,gpu_hours\nlab,bob,1,2\n",
     "dump.txt": "JobID|User|Submit|Start|End|AllocTRES\n"
@@ -29,8 +31,26 @@ COMMANDS = [
     ("release", "1"),
     ("wait", "1"),
     ("job", "1"),
+    ("fetch", "1 results"),
+    ("rerun", "1 --hold"),
     ("requeue", "2"),
     ("cancel", "2"),
+    ("submit", "--gpus 1 --endpoint web -- sh serve.sh"),
+    ("endpoint", "4 --timeout 1m"),
+    ("submit", "--snapshot --folder code --hold -- true"),
+    ("snapshot list", ""),
+    ("cancel", "5"),
+    ("snapshot delete", "{snapshot list[id]}"),
+    ("secret set", "KEY"),
+    ("secret list", ""),
+    ("key add", ""),
+    ("key rotate", ""),
+    ("key reencrypt", ""),
+    ("key list", ""),
+    ("secret remove", "KEY"),
+    ("notify set", "--on failed"),
+    ("notify", ""),
+    ("notify off", ""),
     ("shell", "--list"),
     ("budgets", ""),
     ("budget create", "b"),
@@ -47,6 +67,7 @@ COMMANDS = [
     ("people list", ""),
     ("token create", "ann"),
     ("token list", ""),
+    ("token renew", ""),
     ("token revoke", "{token create[id]}"),
     ("people remove", "ann"),
     ("seed", "usage.csv --pool default"),
@@ -80,15 +101,19 @@ COMMANDS = [
 
 
 def json_outputs(cluster):
+    (cluster.folder / "code").mkdir()
     for name, text in FILES.items():
         (cluster.folder / name).write_text(text)
     earlier = {}
     for command, rest in COMMANDS:
         home = cluster.folder / "restored" if command == "audit import" else cluster.home
         flags, dashes, program = f"{command} {rest}".format_map(earlier).partition(" -- ")
+        is_own = command == "token renew"
+        token = {"TENURE_TOKEN": earlier["token create"]["secret"]} if is_own else {}
         with (
             chdir(cluster.folder),
-            patch.dict(os.environ, TENURE_HOME=str(home)),
+            patch.dict(os.environ, token, TENURE_HOME=str(home)),
+            patch.object(sys, "stdin", io.TextIOWrapper(io.BytesIO(b"typed"))),
             redirect_stdout(io.TextIOWrapper(io.BytesIO())) as out,
         ):
             assert main(f"{flags} --json{dashes}{program}".split()) == 0 or command == "doctor"

@@ -16,6 +16,7 @@ from tenure.schemas.units import seconds, seconds_or_none
 from tenure.services.agent.runs import variables
 from tenure.services.agent.runs.grant import Grant
 from tenure.services.agent.runs.roles import with_roles
+from tenure.services.agent.runs.slurm_steps import for_steps
 from tenure.services.agent.supervisor.accounts import agent_path
 from tenure.services.agent.supervisor.containers import (
     RUNTIME_UMASK,
@@ -67,6 +68,7 @@ def request_for(
         before=_site_script("before", launch.site.before, launch, about_run),
         after=(after,) if after else (),
         umask=command.umask,
+        clean_env=command.clean_env,
         locks_files=_tasks_share_a_file(launch),
         max_output_mib=launch.site.max_output_per_run_mib,
         min_free_disk_mib=launch.min_free_disk_mib,
@@ -81,12 +83,15 @@ def request_for(
     )
     if run.roles:
         request = with_roles(request, run, launch, host, grant)
+    if command.slurm:
+        request = for_steps(request, run.gpus, _container(request, jobs.Container(""), grant))
     if command.container is not None:
         return _in_container(request, command.container, grant)
     if command.shell is not None:
         # The server starts in /, since a shell must come back even on a host without its folder.
         settings = command.shell, str(launch.site.max_workspace_mib), request.folder
-        return request._replace(argv=[*SHELL_SERVER, *settings, *request.argv], folder="/")
+        argv = [*SHELL_SERVER, *settings, *request.argv]
+        return request._replace(argv=argv, folder="/", shell_folder=request.folder)
     return request
 
 
@@ -165,10 +170,10 @@ def _find_py_spy(search_path: str) -> str:
     return shutil.which("py-spy", path=search_path) or ""
 
 
-def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:
+def _container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> ContainerSpec:
     search_path, env = agent_path(), request.variables
     runtime, program = _find_runtime(wanted, search_path)
-    container = ContainerSpec(
+    return ContainerSpec(
         runtime=runtime,
         program=program,
         search_path=search_path,
@@ -183,9 +188,12 @@ def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> 
         memory_mib=grant.memory_mib,
         umask=RUNTIME_UMASK if request.umask is None else request.umask,
     )
-    after = list(request.after)
+
+
+def _in_container(request: RunRequest, wanted: jobs.Container, grant: Grant) -> RunRequest:
+    container, after = _container(request, wanted, grant), list(request.after)
     if argv := removal_command(container, len(request.ranks)):
-        title, path = "the removal of its container", {"PATH": search_path}
+        title, path = "the removal of its container", {"PATH": container.search_path}
         after.insert(0, Script(title, argv, path, CONTAINER_REMOVAL_SECONDS, request.account))
     return request._replace(container=container, after=after)
 

@@ -3,6 +3,8 @@
 import os
 from collections.abc import Collection, Iterator, Mapping
 
+from tenure.schemas.times import wall_clock
+from tenure.schemas.units import Millis
 from tenure.services.agent.supervisor import containers, main_process, output_tee, process_tree
 from tenure.services.agent.supervisor.exec_socket import tasks_of
 from tenure.services.agent.supervisor.linux import read_ready
@@ -20,6 +22,7 @@ class Ranks:
         self.namespace: Namespace | None = None  # If the run has one, `pids` are those in there.
         self.tee_pid: int | None = None  # None unless the output tee is running
         self.tee_exit_code = 0
+        self.failed_at: Millis | None = None  # when the first rank failed, by the wall clock
         self._request = request
         self._suspender = suspender
         self._running: dict[int, int] = {}  # ranks, by pid
@@ -27,14 +30,23 @@ class Ranks:
         self._first_failed_rank: int | None = None
         self._leaders = {rank for rank, own in enumerate(request.role_ranks) if own.is_leader}
         self._succeeded: set[int] = set()
+        self._was_warned = False
+        self._has_leader_left = False  # with 0, after a warning, and before any rank had failed
         self._failures: int | None = None  # the reading end of `ChildPipes.failures`
         self._spawns: list[Spawn] = []
 
     @property
     def exit_code(self) -> int | None:
         """That of the first rank to fail, or 0 once all have succeeded, or else None."""
+        if self._has_leader_left:
+            return 0
         failure = next(filter(None, self._exit_codes), None)
         return failure or (0 if self._exit_codes and not self._running else None)
+
+    @property
+    def exit_code_at_stop(self) -> int | None:
+        """75 says that a rank has saved, which counts even if another died of the signal first."""
+        return os.EX_TEMPFAIL if os.EX_TEMPFAIL in self._exit_codes else self.exit_code
 
     @property
     def has_leader_succeeded(self) -> bool:
@@ -43,7 +55,7 @@ class Ranks:
     @property
     def failed_role(self) -> str:
         rank = self._first_failed_rank
-        return "" if rank is None else self._request.ranks[rank].get("TENURE_ROLE", "")
+        return "" if rank is None else self._request.role_of(rank)
 
     @property
     def any_running(self) -> bool:
@@ -60,9 +72,9 @@ class Ranks:
             if self._request.ranks:
                 self._failures, failures = os.pipe()
                 os.set_blocking(self._failures, False)
-                self.tee_pid, output, errors = output_tee.start(self._request, capture)
-                pipes = ChildPipes(output, errors, failures)
-                writers.update(pipes)
+                self.tee_pid, by_role = output_tee.start(self._request, capture)
+                pipes = {role: ChildPipes(*own, failures) for role, own in by_role.items()}
+                writers.update(*pipes.values())
                 self._start_all(pipes, is_cancelled)
         finally:
             for writer in writers:
@@ -74,16 +86,25 @@ class Ranks:
         for pid, code in (self.namespace.exit_codes() if self.namespace else exit_codes).items():
             if (rank := self._running.pop(pid, None)) is not None:
                 if code and self._first_failed_rank is None:
-                    self._first_failed_rank = rank
+                    self._first_failed_rank, self.failed_at = rank, wall_clock()
                 self._exit_codes.append(code)
                 if not code:
                     self._succeeded.add(rank)
+                if self._was_warned and self._first_failed_rank is None:
+                    self._has_leader_left = self.has_leader_succeeded
 
     def warn(self) -> bool:
-        """Send the signal of --warn-before. Returns whether it reached a process that heeds it."""
-        number = self._request.stop_signal
-        reached = [process_tree.send_warning(main, number) for main in self._mains()]
-        return any(reached)
+        """Send the signal of --warn-before. Returns whether it reached a process that heeds it.
+
+        Of a job's roles only the leader gets it, since that may need the others until it has saved.
+        """
+        mains = self._mains()
+        if self._request.role_ranks:
+            leaders = (pid for pid, rank in self._running.items() if rank in self._leaders)
+            mains = filter(None, map(self._command_of, leaders))
+        reached = [process_tree.send_warning(main, self._request.stop_signal) for main in mains]
+        self._was_warned = any(reached)
+        return self._was_warned
 
     def stop(self) -> Iterator[list[Process]]:
         """Send the stop signal, and yield each wave of processes that the caller must wait for."""
@@ -95,7 +116,8 @@ class Ranks:
     def in_containers(self) -> list[int]:
         """A daemon's containers are not our descendants, so they are found by the run's tag."""
         request = self._request
-        return process_tree.with_variable(TAG_VARIABLE, request.tag) if request.container else []
+        has_any = request.container or request.may_use_docker
+        return process_tree.with_variable(TAG_VARIABLE, request.tag) if has_any else []
 
     def processes(self) -> list[int]:
         """The ranks' commands and all below them. That leaves out what `tenure exec` started."""
@@ -119,12 +141,13 @@ class Ranks:
         if self._failures is not None:
             os.close(self._failures)
 
-    def _start_all(self, pipes: ChildPipes, is_cancelled: IsCancelled) -> None:
-        if self._suspender and (namespace := self._suspender.start(pipes)):
+    def _start_all(self, pipes: Mapping[str, ChildPipes], is_cancelled: IsCancelled) -> None:
+        if self._suspender and (namespace := self._suspender.start(pipes[""])):
             self.namespace, self._running = namespace, dict(namespace.ranks)
             return
         for rank in range(len(self._request.ranks)):
-            self._running[self._start_one(rank, pipes, is_cancelled)] = rank
+            own = pipes[self._request.role_of(rank)]
+            self._running[self._start_one(rank, own, is_cancelled)] = rank
 
     def _start_one(self, rank: int, pipes: ChildPipes, is_cancelled: IsCancelled) -> int:
         """If a spawn fails, a fork tries again, because that can report what is wrong."""

@@ -11,6 +11,7 @@
     aftermath  the cleanup scripts that must run after it has ended
     grant      the run's part of the host, for an agent that adopts it
     fence      where its fence markers are, for an agent that adopts it
+    files      where its results and snapshot are on this host, until they are saved
     suspend    a slot with whether it was restored, and the digest of its dump
     criu       CRIU's files, during a dump or a restore
 
@@ -40,6 +41,7 @@ from tenure.services.agent.supervisor.limits import RunLimits
 from tenure.services.agent.supervisor.scripts import Script
 
 TAG_VARIABLE = "TENURE_RUN_TAG"  # Every process of a run has the run's random tag in it.
+RESULTS_VARIABLE = "TENURE_RESULTS"
 SLOT_BYTES = 512
 
 
@@ -47,13 +49,15 @@ class SuspendPlan(NamedTuple):
     """How a run is to be dumped or restored. suspend/ carries it out."""
 
     criu: str  # the program
-    search_path: str  # where CRIU's plugin finds `cuda-checkpoint`
+    search_path: str  # CRIU's PATH
     host_kind: str
     dump_to: str  # the path of this run's image
     dump_seconds: float  # With 0, the run is not dumped.
     max_image_mib: int
     always: bool = False  # even if the run uses a `CheckpointTimer`
-    gpu_memory_mib: int = 0  # of all those
+    gpu_uuids: Sequence[str] = ()  # of its real GPUs
+    gpu_memory_mib: int = 0  # its part of all those
+    library_path: str = ""  # the agent's LD_LIBRARY_PATH, which may lead to the GPUs' driver
     restore_from: str = ""  # the path of an earlier run's image
     restore_digest: str = ""
     restore_mib: int = 0
@@ -123,6 +127,10 @@ class RunRequest(NamedTuple):
     warn_before_seconds: float = 0
     role_ranks: Sequence[RoleRank] = ()  # one for each of `ranks`, if the job has roles
     other_ports: Sequence[int] = ()  # as `port`
+    shell_folder: str = ""  # the job's folder if it is a shell, whose server starts in /
+    notes: Sequence[str] = ()  # for the start of its output
+    clean_env: bool = False  # whether `environment` is set on top of a plain one
+    may_use_docker: bool = False  # whether a Slurm job's steps would run their images under it
 
     @classmethod
     def from_json(cls, data: bytes | str) -> "RunRequest":
@@ -136,6 +144,9 @@ class RunRequest(NamedTuple):
             container=flat.container and ContainerSpec(*flat.container),
             role_ranks=[RoleRank(*fields) for fields in flat.role_ranks],
         )
+
+    def role_of(self, rank: int) -> str:
+        return self.ranks[rank]["TENURE_ROLE"] if self.role_ranks else ""
 
     def for_rank(self, rank: int) -> "RunRequest":
         """The request as one process sees it, with its role's command and GPUs."""
@@ -179,6 +190,7 @@ class RunRecord(NamedTuple):
     ending: str | None = None  # a value of `Ending`, once nothing of the run is left
     exit_code: int | None = None
     detail: str = ""
+    ended: int | None = None  # when a process first failed, or else all ended, by this host's clock
     is_silent: bool = False  # whether it left no output
     out_of_memory: bool | None = None  # This and those below are as in `RunExited`.
     used_timer: bool = False
@@ -199,6 +211,7 @@ class RunFolder:
     control = _file("control")
     grant = _file("grant")
     fence = _file("fence")
+    files = _file("files")
     output = _file("streams")
     plain_output = _file("output")
     silence = _file("silence")

@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tenure.schemas.times import wall_clock
 from tenure.schemas.units import format_seconds
 from tenure.services.agent.supervisor import process_tree, scripts
 from tenure.services.agent.supervisor.accelerate import LoneCopyWatchdog
@@ -128,6 +129,8 @@ class Supervisor:
     def run(self, record: RunRecord) -> RunRecord:
         """Return the record with the run's ending, once none of its processes is left."""
         stop = self._stop
+        for note in self._request.notes:
+            self._capture.note(note)
         failure = self._prepare_host()
         if self._suspender and not failure:
             self._suspender.fetch_image()
@@ -137,6 +140,7 @@ class Supervisor:
         failure = "" if is_withdrawn else failure or self._start()
         is_withdrawn |= bool(failure) and stop.is_time_to_stop  # as when a restore is called off
         was_stopped = not (failure or is_withdrawn) and self._run_until_exit_or_stop()
+        record = record._replace(ended=self._ranks.failed_at or wall_clock())
         self.kill_remaining()
         self._fence.close()
         stop.end_lease()
@@ -285,7 +289,8 @@ class Supervisor:
 
     def _with_ending(self, record: RunRecord, was_stopped: bool) -> RunRecord:
         is_shutdown = not was_stopped and self._was_ended_by_shutdown()
-        code, abort_reason = self._ranks.exit_code, self._stop.abort_reason
+        code = self._ranks.exit_code_at_stop if was_stopped else self._ranks.exit_code
+        abort_reason = self._stop.abort_reason
         if is_shutdown or (abort_reason and (was_stopped or code)):
             return record._replace(ending="vanished", detail=abort_reason or SHUTTING_DOWN)
         if self._has_leader_succeeded:  # How the other roles ended is of no account.
@@ -352,7 +357,7 @@ class Supervisor:
             self._stop.abort(REPLACED)
 
     def _reap(self) -> None:
-        own = self._ranks.tee_pid, self._suspender and self._suspender.dumper
+        own = self._ranks.tee_pid, *(self._suspender.helpers if self._suspender else ())
         exit_codes, self._has_children = reap(
             lambda pid: self._saving.count_reaped(is_of_run=pid not in own)
         )

@@ -24,6 +24,8 @@ class Action(Enum):
     DELETE_OUTPUT = "delete jobs' output"
     ENTER = "enter jobs or keep shells"
     FIND_ENDPOINTS = "find jobs' endpoints"
+    KEEP_SECRETS = "keep secrets"
+    BE_NOTIFIED = "be notified of jobs"
     DRAIN = "drain hosts"
     HOLD = "hold or release jobs"
     OVERRULE = "release jobs that others hold"
@@ -36,10 +38,12 @@ class Action(Enum):
     LIST_TOKENS = "list tokens"
     MAKE_TOKENS = "make tokens"
     REVOKE_TOKENS = "revoke tokens"
+    RENEW_TOKEN = "renew itself"
     DELEGATE = "change budgets"
     CONFIGURE = "apply a configuration"
     CHANGE_PEOPLE = "add or remove people"
     BE_AGENT = "act as a host's agent"
+    CLAIM_TOKEN = "get a token for a host"
 
 
 class Reach(Enum):
@@ -53,9 +57,11 @@ class Reach(Enum):
 ALL, SUBTREE, OWN = Reach
 
 _EVERY_PERSON = {Action.LOOK: ALL, Action.LIST_TOKENS: OWN, Action.REVOKE_TOKENS: OWN}
+_EVERY_PERSON |= {Action.RENEW_TOKEN: OWN}
 _CONTROLS = (Action.CANCEL, Action.HOLD, Action.REQUEUE)
 _PRIVATE = (Action.SUBMIT, Action.CHANGE, Action.READ_PRIVATE, Action.DELETE_OUTPUT, Action.ENTER)
-_RESEARCHER = _EVERY_PERSON | dict.fromkeys((*_PRIVATE, *_CONTROLS, Action.FIND_ENDPOINTS), OWN)
+_PERSONAL = (Action.FIND_ENDPOINTS, Action.KEEP_SECRETS, Action.BE_NOTIFIED)
+_RESEARCHER = _EVERY_PERSON | dict.fromkeys((*_PRIVATE, *_CONTROLS, *_PERSONAL), OWN)
 
 RIGHTS: dict[Role, dict[Action, Reach]] = {
     # Entering a job means acting as its owner, so even an administrator may not.
@@ -76,7 +82,8 @@ RIGHTS: dict[Role, dict[Action, Reach]] = {
         Action.READ_JOURNAL: ALL,
         Action.LIST_TOKENS: ALL,
     },
-    Role.AGENT: {Action.BE_AGENT: OWN, Action.RECLAIM: OWN},
+    Role.AGENT: {Action.BE_AGENT: OWN, Action.RECLAIM: OWN, Action.CLAIM_TOKEN: OWN},
+    Role.JOIN: {Action.CLAIM_TOKEN: ALL},
 }
 
 
@@ -90,7 +97,7 @@ def with_current_rights(token: TokenView, cluster: Cluster) -> TokenView:
     Those are in the journal, not in the stored token. An agent's token and a run's credential get
     none, even if a person has the same name.
     """
-    if token.role is Role.AGENT or token.job is not None:
+    if token.role.is_for_hosts or token.job is not None:
         return token
     person = person_named(cluster, token.user)
     if token.role not in PERSONAL_ROLES:

@@ -20,7 +20,7 @@ from tenure.schemas.http.jobs import MAX_PAGE_JOBS, JobSummary, JobView
 from tenure.schemas.http.people import TokenView
 from tenure.schemas.jobs import JobState, Why
 from tenure.services.api import checks
-from tenure.services.api.auth.roles import Action, is_allowed
+from tenure.services.api.auth.roles import Action, is_allowed, require_role
 from tenure.services.api.backend import Backend
 from tenure.services.api.checks import Wait, Whole
 from tenure.services.api.jobs.views import (
@@ -29,6 +29,7 @@ from tenure.services.api.jobs.views import (
     job_view,
     task_group_summary,
 )
+from tenure.services.api.replica.chosen_hosts import chosen_hosts
 from tenure.services.api.replica.notifier import deadline_in
 from tenure.services.api.request import ApiRequest
 
@@ -47,7 +48,8 @@ async def list_jobs(
     pool: FromQuery[str | None] = None,
     name: Annotated[str | None, QueryParameter(description="May hold * and ?.")] = None,
     host: Annotated[
-        str | None, QueryParameter(description="With `all`, matches any past run.")
+        str | None,
+        QueryParameter(description="A list or selector. With `all`, of any run."),
     ] = None,
     array: Annotated[int | None, QueryParameter(ge=0, le=checks.LARGEST_ID)] = None,
     since: Annotated[
@@ -72,6 +74,21 @@ async def list_jobs(
         task_group_summary(each, groups[each.id]) if each.id in groups else each
         for each in await summaries(request.backend, jobs, reader)
     ]
+
+
+# A run's credential may ask this too, though it is about no one job.
+@get("/job-id", action=Action.IDENTIFY)
+async def get_job_id(
+    request: ApiRequest,
+    name: FromQuery[str],
+    unique: Annotated[bool, QueryParameter(description="Refuse a name that was reused.")] = False,
+) -> dict[str, str]:
+    """Get the id, as text such as `12` or `12_3`, of your own job that has this name.
+
+    Other routes take a name in place of an id too, but a path cannot hold every name.
+    """
+    require_role(request.user, Action.LOOK)
+    return {"id": await request.backend.names.resolve(name, request.user.user, unique=unique)}
 
 
 @get("/jobs/{id:str}", action=Action.LOOK)
@@ -152,11 +169,12 @@ async def _first_matching(
 
 async def _matcher(backend: Backend, wanted: JobFilter) -> Callable[[Job], bool]:
     ran_there: set[int] = set()
-    if wanted.host is not None and wanted.ended_too:
-        ran_there = await (await backend.lookup.history()).jobs_that_ran_on(wanted.host)
+    hosts = set() if wanted.host is None else chosen_hosts(backend.cluster, wanted.host)
+    if hosts and wanted.ended_too:
+        ran_there = await (await backend.lookup.history()).jobs_that_ran_on(hosts)
 
     def is_on_host(job: Job) -> bool:
-        return job.id in ran_there or (job.run is not None and wanted.host in job.run.hosts)
+        return job.id in ran_there or (job.run is not None and not hosts.isdisjoint(job.run.hosts))
 
     def matches(job: Job) -> bool:
         return (

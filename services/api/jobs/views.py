@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import TypeVar
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import asdict, astuple, replace
 
 from tenure.projections.runs import RunSummary
 from tenure.projections.state.cluster import Cluster
@@ -106,7 +106,7 @@ class JobViews:
             roles=_role_views(request, private) if request.roles else (),
             begin=seconds_or_none(request.begin or None),
             max_failures=request.max_failures,
-            grants=_grant_views(last.members) if last and request.roles else (),
+            grants=_grant_views(last.members) if last and _differ(last.members) else (),
         )
 
     def job(self, job: Job, runs: Sequence[RunSummary], private: bool) -> JobView:
@@ -196,7 +196,7 @@ def endpoint_views(job: Job) -> tuple[EndpointView, ...]:
     for each in run.rendezvous.endpoints:
         is_open = run.notice is None and each.host not in run.left
         is_ready = is_open and each.name in run.milestones_on.get(each.host, Milestones()).listening
-        views.append(EndpointView(job.id, run.number, *astuple(each), is_ready))
+        views.append(EndpointView(job.id, run.number, **asdict(each), is_ready=is_ready))
     return tuple(views)
 
 
@@ -215,6 +215,11 @@ def _grant_views(members: Sequence[Member]) -> tuple[GrantView, ...]:
         for member in members
         for each in member.roles or [member.as_role("")]
     )
+
+
+def _differ(members: Sequence[Member]) -> bool:
+    amounts = {(member.millicpus, member.memory_mib) for member in members}
+    return bool(members[0].roles) or len(amounts) > 1
 
 
 def _counts(tasks: Sequence[Job]) -> dict[JobState, int]:
@@ -240,6 +245,7 @@ def _run_view(run: RunSummary) -> RunView:
         suspended=run.suspended,
         restored=run.restored,
         grants=_grant_views(run.members),
+        exits=run.exits,
     )
 
 

@@ -8,8 +8,9 @@ from litestar import get, post
 from litestar.params import FromQuery, JSONBody
 from msgspec.structs import replace
 
+from tenure.projections.sql.store.secrets import Owner, Scope
 from tenure.projections.state.cluster import Cluster
-from tenure.schemas.config.changes import Person, is_valid_name
+from tenure.schemas.config.changes import FromGroups, Person, is_valid_name
 from tenure.schemas.config.cluster import ROOT, is_within, parent_of
 from tenure.schemas.errors import BadInput
 from tenure.schemas.events import CancelRequested, PeopleChanged
@@ -89,7 +90,7 @@ async def import_people(request: ApiRequest, data: JSONBody[PeopleRequest]) -> P
     _check_import(cluster, data)
     people = [merged_person(cluster, entry, data.replace) for entry in data.people]
     changing = tuple(each for each in people if known.get(each.name) != each)
-    with_token = {each.user for each in await backend.tokens.all() if each.role is not Role.AGENT}
+    with_token = {each.user for each in await backend.tokens.all() if not each.role.is_for_hosts}
     result = PeopleResult(
         added=tuple(person_view(cluster, each) for each in changing if each.name not in known),
         changed=tuple(person_view(cluster, each) for each in changing if each.name in known),
@@ -101,8 +102,12 @@ async def import_people(request: ApiRequest, data: JSONBody[PeopleRequest]) -> P
     event = PeopleChanged(changing, token.user, reason=data.reason)
     _, notes = await (await BudgetEditor.of(backend, token)).send(event)
     # Tokens are made last, and only for those who have none, so the import is safe to repeat.
-    wanted = [TokenRequest(name, lifetime=data.lifetime) for name in result.tokenless]
-    tokens = await backend.tokens.create_all(wanted) if data.tokens else []
+    wanted = [
+        TokenRequest(name, lifetime=data.lifetime, renewable=data.renewable)
+        for name in result.tokenless
+    ]
+    tokens = await backend.tokens.create_all(wanted, token.user) if data.tokens else []
+    await backend.token_history.record()
     return replace(result, tokens=tuple(tokens), notes=notes)
 
 
@@ -113,12 +118,12 @@ def merged_person(cluster: Cluster, entry: PersonEntry, replacing: bool = False)
     budgets = filter(None, (entry.default, *kept.budgets, *entry.budgets))
     manages = tuple(dict.fromkeys((*kept.manages, *entry.manages)))
     account = entry.account or known.account
-    return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages)
+    return Person(entry.name, account, tuple(dict.fromkeys(budgets)), manages, known.from_groups)
 
 
 def _check_import(cluster: Cluster, data: PeopleRequest) -> None:
     check_text("reason", data.reason)
-    check_lifetime(data.lifetime)
+    check_lifetime(data.lifetime, data.renewable)
     if len(data.people) > MAX_PEOPLE_AT_ONCE:
         raise BadInput(f"that is over {MAX_PEOPLE_AT_ONCE:,} people. Import fewer at a time.")
     if errors := list(_import_errors(cluster, data.people)):
@@ -149,7 +154,7 @@ async def remove_person(
     jobs: FromQuery[Literal["cancel", "keep"] | None] = None,
     reason: FromQuery[str] = "",
 ) -> Departure:
-    """Remove a person: revoke their tokens, and delete their saved shells.
+    """Remove a person: revoke their tokens, and delete their saved shells, secrets and settings.
 
     If they have live jobs, `jobs` must say whether to cancel or keep them.
     """
@@ -157,7 +162,7 @@ async def remove_person(
     check_text("reason", reason)
     backend, cluster, by = request.backend, request.backend.cluster, request.user.user
     tokens = await backend.tokens.all()
-    token_ids = [each.id for each in tokens if each.user == name and each.role is not Role.AGENT]
+    token_ids = [each.id for each in tokens if each.user == name and not each.role.is_for_hosts]
     live, known = _jobs_of(cluster, name), cluster.config_state.people
     if not (name in known or token_ids or live):
         hint = did_you_mean(name, known)
@@ -170,7 +175,7 @@ async def remove_person(
 
     # The person is removed last, so that an interrupted removal can be repeated.
     editor = await BudgetEditor.of(backend, request.user)
-    await backend.revoke(token_ids)
+    await backend.revoke(token_ids, by, "its owner was removed")
     live = _jobs_of(cluster, name)  # They may have submitted more before their tokens ended.
     kept, cancelled = (live, []) if jobs == "keep" else ([], live)
     async for _ in backend.writer.send_in_batches([CancelRequested(id, by) for id in cancelled]):
@@ -178,11 +183,19 @@ async def remove_person(
     shells = tuple(shell.name for shell in await backend.shells.of_user(name))
     for shell in shells:
         await backend.shells.forget(name, shell)
-    account = person_named(cluster, name).account  # Jobs that are kept must start under it.
-    remaining = (Person(name, account),) if kept and account else ()
+    await backend.subscribers.remove(name)
+    commands = (cluster.live[id].request.command for id in kept if id in cluster.live)
+    keeps_secrets = any(command and command.secrets for command in commands)
+    scopes = (Scope.CHAT,) if keeps_secrets else (Scope.CHAT, Scope.PERSON)
+    await backend.secrets.remove_all(*(Owner(scope, name) for scope in scopes))
+    await backend.identities.remove(name)
+    person = person_named(cluster, name)  # Jobs that are kept must start under the same account.
+    bare = Person(name, person.account, from_groups=person.from_groups and FromGroups())
+    remaining = (bare,) if keeps_secrets or (kept and bare != Person(name)) else ()
     _, notes = await editor.send(PeopleChanged(remaining, by, () if remaining else (name,), reason))
     if remaining:
-        notes += (f"{name} stays listed, as their jobs need the account. Remove them after those.",)
+        needed = "their secrets" if keeps_secrets else "the account"
+        notes += (f"{name} stays listed, as their jobs need {needed}. Remove them after those.",)
     return Departure(name, len(token_ids), len(cancelled), len(kept), shells, notes)
 
 

@@ -12,14 +12,20 @@ from tenure.schemas.limits import MAX_TEXT_LENGTH
 from tenure.schemas.units import Millis
 from tenure.services.policy import notifications
 from tenure.services.policy.autoscaling import orders
-from tenure.services.policy.handlers import admission, budget_changes, configuration, job_controls
-from tenure.services.policy.hosts import drains, membership, remediation
+from tenure.services.policy.handlers import (
+    admission,
+    budget_changes,
+    configuration,
+    job_controls,
+    tokens,
+)
+from tenure.services.policy.hosts import check_results, drains, membership, remediation
 from tenure.services.policy.runs import hangs, idleness, milestones, run_exit
 
 # Text in these events is copied into causes, which any number of decisions may repeat.
 _FROM_PEOPLE = e.JobControl | e.WaitChangeRequested | e.AdminEvent
 _ABOUT_KNOWN_HOSTS = e.HostControl | (
-    e.HostSilent | e.HostChecked | e.RepairEnded | e.GpusBusy | e.ReclaimNoticed
+    e.HostSilent | e.HostChecked | e.RepairEnded | e.CheckEnded | e.GpusBusy | e.ReclaimNoticed
 )
 
 
@@ -56,13 +62,14 @@ def _submit(cluster: Cluster, now: Millis, event: e.JobSubmitted) -> Iterator[d.
 
 def _unreadable(cluster: Cluster, now: Millis, event: e.Unreadable) -> Iterator[d.Decision]:
     reason = f"a record of {event.size:,} bytes is no event: {event.fault}"
-    yield d.Refuse(d.Refusal.UNREADABLE, reason)
+    yield d.Refuse(d.Refusal.UNREADABLE, reason, None, event.user, event.key)
 
 
 _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decision]]] = {
     e.JobSubmitted: _submit,
     e.CancelRequested: job_controls.cancel,
     e.HoldRequested: job_controls.hold,
+    e.SecretMissing: job_controls.hold_for_secret,
     e.ReleaseRequested: job_controls.release,
     e.RequeueRequested: job_controls.requeue,
     e.ChangeRequested: job_controls.change,
@@ -74,6 +81,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.GpusBusy: membership.avoid_gpus,
     e.HostChecked: remediation.checked,
     e.RepairEnded: remediation.repair_ended,
+    e.CheckEnded: check_results.check_ended,
     e.RunIdle: idleness.run_idle,
     e.RunQuiet: hangs.run_quiet,
     e.MilestonesReached: milestones.reached,
@@ -86,6 +94,7 @@ _HANDLERS: dict[type[e.Event], Callable[[Cluster, Millis, Any], Iterator[d.Decis
     e.MaintenanceRequested: drains.plan_maintenance,
     e.ConfigChanged: configuration.configure,
     e.PeopleChanged: configuration.set_people,
+    e.TokenChanged: tokens.record,
     e.BudgetChanged: budget_changes.change_budget,
     e.ChangeCalledOff: budget_changes.call_off,
     e.Unreadable: _unreadable,

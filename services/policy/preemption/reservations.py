@@ -20,6 +20,7 @@ from tenure.schemas.jobs import Member, Suspend
 from tenure.schemas.limits import LAUNCH_ALLOWANCE
 from tenure.schemas.units import Millis
 from tenure.services.policy.placement.offers import Placement
+from tenure.services.policy.placement.ports import rendezvous_for
 from tenure.services.policy.placement.search import Search
 from tenure.services.policy.placement.victims import badness, cost_of
 from tenure.services.policy.plan import Plan
@@ -27,7 +28,6 @@ from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.candidates import Candidates
 from tenure.services.policy.preemption.eligibility import is_starved
 from tenure.services.policy.preemption.shares import Shares
-from tenure.services.policy.runs.ports import rendezvous_for
 
 
 def place_or_reserve(
@@ -192,7 +192,7 @@ def _place(
         grace=job.grace,
         why=why,
         lease_term=cluster.config.policy.host_lost_after if request.lease else None,
-        rendezvous=rendezvous_for(cluster, plan.now, request, members),
+        rendezvous=rendezvous_for(cluster, plan.now, job, members),
         lost_on=job.lost_on,
         fence_delay=max(0, job.in_contact_until - plan.now) if job.lost_on else 0,
         dump_time=_dump_time(snapshot, job, members),

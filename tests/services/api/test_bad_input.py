@@ -66,7 +66,7 @@ BAD_REQUESTS = [
     ("GET jobs/1?wait=31", None, 400, "`wait`"),
     ("GET jobs/0", None, 404, "no job 0"),
     ("GET jobs/-1", None, 400, "-1"),
-    ("GET jobs/first", None, 400, "first"),
+    ("GET jobs/first", None, 404, "no job called 'first'"),
     (f"GET jobs/{10**30}", None, 400, "not a job's id"),
     ("GET jobs?states=asleep", None, 400, "queued, running"),
     ("GET jobs?since=nan", None, 400, "`since`"),
@@ -76,7 +76,7 @@ BAD_REQUESTS = [
     ("POST jobs", submission(after_any=[10**30]), 400, "not a job's id"),
     ("GET jobs/1/output?cursor=%C2%B2", None, 400, "`cursor`"),
     ("GET decisions?cursor=1", None, 400, "`cursor`"),
-    (f"GET decisions?job={10**30}", None, 404, "no job"),
+    (f"GET decisions?job={10**30}", None, 400, "not a job's id"),
     (f"GET journal?start={10**30}", None, 400, "`start`"),
     ("PUT jobs", None, 405, "PUT"),
     ("POST hosts/h-1/drain?reason=%00", None, 400, "`reason`"),
@@ -132,6 +132,13 @@ async def test_a_shell_that_could_never_start_is_refused_at_once(lab):
     for field, value in {"image": "ubuntu", "array": "0-1", "per_gpu": True}.items():
         asked = submission(shell="work", gpus=1, **{field: value})
         assert f"takes no `{field}`" in await lab.admin.refusal(400, "POST", "jobs", asked)
+
+
+async def test_an_agent_that_knows_no_roles_is_not_given_a_job_that_has_them(lab):
+    await lab.admin.submit(gpus=None, roles={"trainer": {"gpus": 1}})
+    headers = {PROTOCOL_HEADER: "1"}
+    status, answer = await lab.admin.send("GET", "/v1/agent/h-1/jobs/1/launch", None, headers)
+    assert status == 400 and "too old for job 1's `roles`" in answer["error"]
 
 
 async def test_an_agents_protocol_is_checked_before_its_request(lab):

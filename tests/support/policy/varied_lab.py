@@ -1,4 +1,4 @@
-"""A random lab that also has parts of GPUs, CPUs, memory, racks, pools, tiers and dependencies."""
+"""A random lab that also has parts of GPUs, CPUs, memory, racks, pools, tiers, roles and waits."""
 
 from msgspec.structs import replace
 
@@ -8,6 +8,7 @@ from tenure.schemas.config.changes import BudgetChange, Person, Verb
 from tenure.schemas.config.cluster import Caps, JobSettings, QueueOrder
 from tenure.schemas.config.pools import PoolConfig, Tier, Weight
 from tenure.schemas.config.suspend import SuspendSettings
+from tenure.schemas.endpoints import NamedPort
 from tenure.schemas.hosts import NVLINK, Device, HostSpec
 from tenure.schemas.jobs import (
     After,
@@ -15,12 +16,14 @@ from tenure.schemas.jobs import (
     Awaited,
     Command,
     Ending,
+    Milestones,
     Span,
     Suspend,
     SuspendedImage,
 )
 from tenure.schemas.needs import DeviceNeed, Needs, Packing
-from tenure.schemas.units import DAY, HOUR, MINUTE
+from tenure.schemas.roles import JobRole
+from tenure.schemas.units import DAY, HOUR, MINUTE, WHOLE
 from tenure.schemas.usage import PastUse
 from tests.support.policy.random_lab import RandomLab
 
@@ -81,6 +84,7 @@ class VariedLab(RandomLab):
             tiers=tiers,
             spending_cap=pick((None, 100.0)) if self.faults else None,
             spending_period=DAY,
+            gpu_hour_price=1 + self.number % 3,
         )
         jobs = JobSettings(webhooks=(WEBHOOK,))
         config = replace(config, budgets=tuple(budgets), pools=(other,), jobs=jobs)
@@ -93,7 +97,11 @@ class VariedLab(RandomLab):
         request = replace(
             event.request,
             command=Command(
-                ("true",), "/", stall_timeout=HOUR, webhook=pick((None, None, WEBHOOK))
+                ("true",),
+                "/",
+                stall_timeout=HOUR,
+                webhook=pick((None, None, WEBHOOK)),
+                endpoints=pick(((), (NamedPort("web"),))),
             ),
             budget=pick(list(self.cluster.leaves)),
             suspend=pick((Suspend.AUTO, *Suspend)),
@@ -102,8 +110,21 @@ class VariedLab(RandomLab):
             array=pick((None,) * 9 + (Array((Span(0, 3),), pick((0, 2))),)),
             after=pick(((),) * 6 + ((After(earlier, pick(list(Awaited)), pick((False, True))),),)),
             retries=pick((0, 0, 1)),
+            begin=pick((None,) * 9 + (self.now + HOUR,)),
         )
+        request = replace(request, max_failures=pick((0, 1)) if request.array else 0)
+        if self.random.random() < 0.15:
+            request = self._with_roles(request)
         return [replace(event, request=request)]
+
+    def _with_roles(self, request):
+        sizes = self.random.choices((0, 0, 1, 2, 4, 8), k=self.random.choice((2, 2, 3)))
+        whole = (replace(self._needs(gpus), gpu_part=WHOLE, gpu_memory_mib=0) for gpus in sizes)
+        roles = tuple(
+            JobRole(f"r{number}", gpus, needs, leader=not number)
+            for number, (gpus, needs) in enumerate(zip(sizes, whole, strict=True))
+        )
+        return replace(request, gpus=sum(sizes), needs=Needs(), roles=roles)
 
     def _needs(self, gpus):
         def mostly(usual, *others):
@@ -119,13 +140,33 @@ class VariedLab(RandomLab):
             devices=mostly((), (), (DeviceNeed("fpga"),), (DeviceNeed("fpga", 1, ("chip=y",)),)),
             within=mostly("", "rack") if gpus > 4 else "",
             host_packing=mostly(None, Packing.SPREAD),
+            exclusive=mostly(False, False, False, True),
         )
 
     def _random_events(self):
         events = super()._random_events() + self._answer_orders()
         if self.faults and self.random.random() < 0.35:
             events += self.random.choice((self._control, self._delegate, self._seed_or_reclaim))()
+        if self.faults and self.random.random() < 0.15:
+            events += self.random.choice((self._change_wait, self._reach_milestones))()
         return events
+
+    def _change_wait(self):
+        pick, live = self.random.choice, list(self.cluster.live.values())
+        if not live:
+            return []
+        job = pick(pick(([job for job in live if job.request.array] or live, live)))
+        after = pick(((), (After(pick(live).id, pick(list(Awaited))),)))
+        limit = pick((0, 1, 3)) if job.request.array else 0
+        begin = pick((None, None, self.now + HOUR))
+        return [e.WaitChangeRequested(job.gate or job.id, "u1", after, begin, limit)]
+
+    def _reach_milestones(self):
+        if not (running := self._running()):
+            return []
+        job = self.random.choice([job for job in running if job.request.roles] or running)
+        reached = Milestones(("web",), leader_succeeded=self.random.random() < 0.5)
+        return [e.MilestonesReached(job.id, job.runs, host, reached) for host in job.run.hosts]
 
     def _restore_all(self):
         uncapped = tuple(
@@ -187,4 +228,6 @@ class VariedLab(RandomLab):
 
     def _seed_or_reclaim(self):
         seeded = e.UsageSeeded("other", (PastUse("c", f"old-{self.number}", (3600, 0, 60)),), "u1")
-        return [self.random.choice((seeded, e.ReclaimNoticed(self._any_host(), 2 * MINUTE)))]
+        token = e.TokenChanged(1, "u1", "admin", self.now, False, "u1")
+        other = self.random.choice((seeded, e.ReclaimNoticed(self._any_host(), 2 * MINUTE)))
+        return [other, token, token, replace(token, is_revoked=True)]

@@ -26,9 +26,10 @@ CALLERS = {
     "auditor": ("audit", Role.AUDITOR),
     "agent": ("h-1", Role.AGENT),
     "other agent": ("h-2", Role.AGENT),
+    "join token": ("new-hosts", Role.JOIN),
 }
 STRANGERS = {"no token": None, "unknown token": "tenure_unknown"}
-PEOPLE = set(CALLERS) - {"agent", "other agent"}
+PEOPLE = set(CALLERS) - {"agent", "other agent", "join token"}
 ANYONE = {*CALLERS, *STRANGERS}
 SUBMITTERS = PEOPLE - {"operator", "auditor"}
 AGENTS = {"admin", "agent"}
@@ -42,14 +43,32 @@ ROUTES = {
     "POST jobs/batch": (SUBMITTERS, [submission()]),
     "POST jobs/dry-run": (SUBMITTERS, submission()),
     "GET jobs": (PEOPLE, None),
+    "GET job-id?name=none": (PEOPLE, None),
     "GET jobs/1": (PEOPLE, None),
     "GET jobs/1/why": (PEOPLE, None),
+    "GET jobs/1/failure": (PEOPLE, None),
+    "GET jobs/1/endpoint": ({"admin", "owner"}, None),
     "GET jobs/1/output": ({"admin", "owner", "auditor"}, None),
     "DELETE jobs/1/output": ({"admin", "owner"}, None),
+    "GET snapshots": (SUBMITTERS, None),
+    "POST snapshots": (SUBMITTERS, {"entries": []}),
+    "POST snapshots/pieces": (SUBMITTERS, ["aGk="]),
+    "GET snapshots/stored": (SUBMITTERS, None),
+    "POST snapshots/delete": (SUBMITTERS, []),
+    "GET jobs/1/results": ({"admin", "owner", "auditor"}, None),
+    "POST jobs/1/results/pieces": ({"admin", "owner", "auditor"}, []),
+    "DELETE jobs/1/results": ({"admin", "owner"}, None),
+    "GET agent/h-1/jobs/1/leaving": (AGENTS, None),
+    "GET agent/h-1/jobs/1/files": (AGENTS, None),
+    "POST agent/h-1/jobs/1/files/pieces": (AGENTS, []),
+    "POST agent/h-1/jobs/1/commit": (AGENTS, "abc"),
+    "POST agent/h-1/jobs/1/results": (AGENTS, {"run": 1}),
+    "POST agent/h-1/jobs/1/results/pieces?run=1": (AGENTS, ["aGk="]),
     "GET output": (PEOPLE - {"operator"}, None),
     "POST jobs/2/release": ({"admin", "owner", "manager", "operator"}, None),
     "POST jobs/2/hold": ({"admin", "owner", "manager", "operator"}, None),
     "POST jobs/2/change": ({"admin", "owner"}, {"name": "new"}),
+    "POST jobs/1/rerun": ({"owner"}, {}),
     "POST relay/jobs/2/enter": ({"owner"}, None),
     "GET jobs/2/workspace": ({"owner"}, None),
     "GET jobs/2/workspace/pieces?archive=a&number=0": ({"owner"}, None),
@@ -57,6 +76,12 @@ ROUTES = {
     "PUT jobs/2/workspace": (set(), {"archive": "a", "pieces": 0, "session": ""}),
     "GET shells": (SUBMITTERS, None),
     "DELETE shells/none": (SUBMITTERS, None),
+    "POST secrets": (SUBMITTERS, {"name": "KEY", "value": "hush"}),
+    "GET secrets": (SUBMITTERS, None),
+    "DELETE secrets?name=KEY": (SUBMITTERS, None),
+    "POST notifications": (SUBMITTERS, {}),
+    "GET notifications": (SUBMITTERS, None),
+    "POST notifications/test": (SUBMITTERS, None),
     "POST jobs/1/requeue": ({"admin", "owner", "manager"}, None),
     "POST jobs/1/cancel": ({"admin", "owner", "manager"}, None),
     "GET hosts": (PEOPLE, None),
@@ -90,6 +115,8 @@ ROUTES = {
     "GET tokens/self": (set(CALLERS), None),
     "DELETE tokens/1": ({"admin"}, None),
     "POST agent/h-1/join": (AGENTS, {"name": "h-1", "gpus": 8, "cpus": 4}),
+    "POST agent/h-1/token": ({*AGENTS, "join token"}, {"digest": "0" * 64}),
+    "POST hosts/h-1/rotate-token": ({"admin"}, None),
     "GET agent/h-1/assignment": (AGENTS, None),
     "GET relay/agent/h-1/knocks": (AGENTS, None),
     "POST agent/h-1/heartbeat": (AGENTS, None),
@@ -98,13 +125,22 @@ ROUTES = {
     "POST agent/h-1/jobs/1/output": (AGENTS, CHUNK),
     "POST agent/h-1/usage": (AGENTS, {"host": "h-1", "series": "a", "number": 1, "runs": []}),
     "POST agent/h-1/reports": (AGENTS, [EXIT]),
+    "POST tokens/self/renew": (PEOPLE, None),  # Last, since it ends the callers' tokens.
 }
 # The status that an allowed caller gets where there is nothing to act on.
 NOTHING_TO_ACT_ON = {
     "POST relay/jobs/2/enter": 409,
     "GET jobs/2/workspace/pieces?archive=a&number=0": 404,
+    "GET jobs/1/endpoint": 404,
+    "DELETE jobs/1/results": 409,
     "DELETE shells/none": 404,
+    "POST secrets": 400,  # This API has no key.
+    "DELETE secrets?name=KEY": 404,
+    "POST notifications/test": 400,
+    "GET job-id?name=none": 404,
     "POST config": 409,
+    "POST agent/h-1/token": 409,
+    "POST hosts/h-1/rotate-token": 409,
     "POST hosts/h-1/remove": 409,
 }
 SOCKETS = {"WEBSOCKET /v1/relay/lines/1"}
@@ -112,6 +148,8 @@ BESIDE_V1 = {
     **dict.fromkeys(("GET /healthz", "GET /openapi.json"), ANYONE),
     **dict.fromkeys(("GET /", "GET /static/1/none", "DELETE /session"), ANYONE),
     "POST /session": PEOPLE,
+    **dict.fromkeys(("GET /callback", "POST /session/begin", "POST /session/finish"), ANYONE),
+    **dict.fromkeys(("POST /v1/sign-in/begin", "POST /v1/sign-in/finish"), ANYONE),
     "GET /metrics": PEOPLE,
     **{f"GET {route.path}": PEOPLE for route in routes.router.routes},  # pages/ reads them.
 }
@@ -161,7 +199,7 @@ async def test_no_route_is_left_out_of_the_tables(lab):
     """The list is the running application's own, with what /openapi.json does not show."""
     served = {
         f"{method} {with_test_values(route.path)}"
-        for route in build_app(lab.backend, lab.server.monitoring).routes
+        for route in build_app(lab.backend, lab.server.monitoring, lab.server.directory).routes
         for method in (
             route.methods if isinstance(route, HTTPRoute) else [route.scope_type.upper()]
         )
@@ -204,7 +242,7 @@ async def test_a_run_s_credential_is_good_for_no_route_but_its_own_job_s(lab):
     run = Caller(lab.session, lab.url, launch["access"][RUN_TOKEN])
     for route, (_, body) in ROUTES.items():
         method, path = route.split()
-        if not path.startswith(("jobs/1", "tokens/self")):
+        if not path.startswith(("jobs/1", "job-id", "tokens/self")):
             await run.refusal(403, method, path, body)
 
 
@@ -292,7 +330,8 @@ async def test_a_token_is_made_listed_and_revoked(either_lab, monkeypatch):
     elsewhere = Caller(lab.session, (await lab.admin_of_new_api()).url, made["secret"])
     for caller in (here, elsewhere):
         assert await caller.get("tokens/self") == made | {"secret": None}
-    assert made | {"secret": None} in await lab.admin.get("tokens")
+    listed = (await lab.admin.get("tokens"))[-1]
+    assert listed == made | {"secret": None, "last_used": listed["last_used"]}
 
     await lab.admin.ok("DELETE", f"tokens/{made['id']}")
     assert "revoked" in await here.refusal(401, "GET", "jobs")
