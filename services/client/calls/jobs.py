@@ -1,4 +1,4 @@
-"""The calls that submit and control jobs and read their output, and the handle on one job."""
+"""The calls that submit and control jobs, and the handle on one job."""
 
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, Unpack
 
 import msgspec
 
-from tenure.schemas.errors import BadInput, Unavailable
+from tenure.schemas.errors import Unavailable
 from tenure.schemas.http.job_options import Rerun, Submission
 from tenure.schemas.http.jobs import (
     MAX_BATCH_JOBS,
@@ -20,11 +20,6 @@ from tenure.schemas.http.jobs import (
 )
 from tenure.schemas.http.output import (
     OutputChunk,
-    OutputGap,
-    OutputPage,
-    OutputSize,
-    Stream,
-    describe_gap,
 )
 from tenure.schemas.http.protocol import MAX_BODY_BYTES, MAX_WAIT_SECONDS
 from tenure.schemas.jobs import JobState, Why
@@ -41,11 +36,11 @@ from tenure.services.client.base import (
     FOR_EVER,
     BlockingClient,
     encode,
-    log_warning,
     request,
 )
 from tenure.services.client.blocking import Blocking, call
 from tenure.services.client.calls.files import FileCalls
+from tenure.services.client.calls.output import OnGap, OutputCalls
 from tenure.services.client.errors import NoCluster, Unconfirmed, WaitTimeout
 from tenure.services.client.names import id_of
 from tenure.services.client.own_job import resolve_own_id
@@ -64,12 +59,11 @@ if TYPE_CHECKING:
     from tenure.schemas.http.files import Fetched
 
 Handle = TypeVar("Handle")
-OnGap = Callable[[OutputGap], object]
 
 MAX_BATCH_BYTES = MAX_BODY_BYTES // 2
 
 
-class JobCalls(FileCalls, Generic[Handle]):
+class JobCalls(FileCalls, OutputCalls, Generic[Handle]):
     _job_class: Callable[..., Handle]
 
     prepare = staticmethod(prepare)
@@ -243,81 +237,6 @@ class JobCalls(FileCalls, Generic[Handle]):
             if (left := deadline - time.monotonic()) <= 0:
                 raise WaitTimeout(f"job {job} does not listen there yet, at the timeout.")
 
-    @blocking.stream
-    async def logs(
-        self,
-        job: JobId,
-        *,
-        follow: bool = False,
-        tail: int | None = None,
-        times: bool = False,
-        run: int | None = None,
-        host: str | None = None,
-        on_gap: OnGap | None = None,
-    ) -> AsyncIterator[OutputChunk]:
-        """A job's output, marked by run, host and stream. With `follow`, until the job ends.
-
-        `tail` starts at the last so many lines of each host. With `times`, each chunk has the time
-        at which it was written. `run` and `host` leave out all others, and `host` may be a list or
-        a selector.
-
-        Where some is missing, `on_gap` is called. By default a warning is logged.
-        """
-        from tenure.services.client.calls.hosts import host_names  # `tenure submit` does without.
-
-        on_gap = on_gap or (lambda gap: log_warning(describe_gap(job, gap)))
-        path, cursor = await self._path(job, retry_for=FOR_EVER if follow else None), None
-        query: dict[str, Any] = {"times": "true" if times else None}
-        query |= {} if tail is None else {"tail": tail, "tail_run": run, "tail_host": host}
-        hosts = None if host is None else set(await host_names(self, host))
-
-        def is_wanted(part: OutputChunk | OutputGap) -> bool:
-            is_of_host = hosts is None or part.host in hosts
-            return part.run is None or (run in (None, part.run) and is_of_host)
-
-        while True:
-            page = await self._page(f"{path}/output", OutputPage, follow, cursor=cursor, **query)
-            for gap in filter(is_wanted, page.gaps):
-                on_gap(gap)
-            for chunk in filter(is_wanted, page.chunks):
-                yield chunk
-            if page.complete or not (follow or page.chunks or page.gaps):
-                return
-            cursor = page.cursor
-
-    @call
-    async def output(
-        self,
-        job: JobId,
-        *,
-        stream: str | None = None,
-        tail: int | None = None,
-        on_gap: OnGap | None = None,
-    ) -> str:
-        """What a job has written so far, as text: task by task, run by run, then host by host.
-
-        `stream` is "stdout" or "stderr", or both by default. `tail` and `on_gap` are as in `logs`.
-        """
-        if stream not in (None, *Stream):
-            raise BadInput(f'there is no stream {stream!r}. Use "stdout" or "stderr".')
-        parts: dict[tuple[int, int, str], bytearray] = {}
-        async for chunk in JobCalls.logs(self, job, tail=tail, on_gap=on_gap):
-            if stream in (None, chunk.stream):
-                source = chunk.task or 0, chunk.run, chunk.host
-                parts.setdefault(source, bytearray()).extend(chunk.data)
-        return "".join(parts[source].decode(errors="replace") for source in sorted(parts))
-
-    @call
-    async def delete_output(self, job: JobId) -> OutputSize:
-        """Delete a job's or an array's output, and return its size. A live job stores no more."""
-        path = f"jobs/{await id_of(self, job, unique=True)}/output"
-        return await self._ask(request("DELETE", path, slow=True), OutputSize)
-
-    @call
-    async def output_sizes(self) -> list[OutputSize]:
-        """The 100 jobs with the most stored output, of those whose output the caller may read."""
-        return await self._ask(request("GET", "output"), list[OutputSize])
-
     async def _submit(self, path: str, body: Submission | Rerun) -> Handle:
         try:
             accepted = await self._ask(request("POST", path, body), JobView)
@@ -380,7 +299,9 @@ class JobHandle:
     async def output(
         self, *, stream: str | None = None, tail: int | None = None, on_gap: OnGap | None = None
     ) -> str:
-        return await JobCalls.output(self._client, self.id, stream=stream, tail=tail, on_gap=on_gap)
+        return await OutputCalls.output(
+            self._client, self.id, stream=stream, tail=tail, on_gap=on_gap
+        )
 
     @call
     async def fetch(self, folder: AnyPath, *, work: bool = False) -> "Fetched":
@@ -395,7 +316,7 @@ class JobHandle:
         times: bool = False,
         on_gap: OnGap | None = None,
     ) -> AsyncIterator[OutputChunk]:
-        return JobCalls.logs(
+        return OutputCalls.logs(
             self._client, self.id, follow=follow, tail=tail, times=times, on_gap=on_gap
         )
 

@@ -85,8 +85,9 @@ def is_gang(pool: Pool, shape: Shape) -> bool:
 
 def footprint_of(pool: Pool, job: Job) -> Parts:
     """The most that it could be charged for, with what it strands, on a host that suits it."""
-    if job.request.roles:  # They may share hosts, so they need not strand anything.
-        return job.parts
+    if job.request.roles:  # They may share hosts, so what they strand does not add up.
+        own = (role for unit, role in roles_of(pool, job) if unit is pool)
+        return max([job.parts, *(footprint_of(pool, role) for role in own)])
     needs, layouts = job.request.needs, layouts_of(pool, job.shape)
     if not (layouts and layouts[0].hosts):
         return job.parts
