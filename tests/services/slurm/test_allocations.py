@@ -1,6 +1,7 @@
 """What a running job holds, as its variables and the listings tell it, and what it used."""
 
 import json
+import re
 import signal
 import subprocess
 import sys
@@ -34,7 +35,16 @@ def test_nodes_that_differ_are_preempted_and_requeued_together(slurm, tmp_path):
     slurm.client.submit(["true"], gpus=16)
     assert slurm.client.wait(id).state == "succeeded"
     assert runs.read_text().split() == ["1"] * 3
-    assert slurm.sh(f"sacct -nPj {id} -o JobID", tmp_path) == f"{id}\n{id}.batch\n{id}.0\n"
+    rows = slurm.sh(f"sacct -nPj {id} -o JobID,AllocTRES", tmp_path)
+    held = [(f"{id}", "168G"), (f"{id}.batch", "112G"), (f"{id}.0", "168G")]
+    assert re.findall(r"(.*)\|.*mem=(\w+)", rows) == held
+
+
+def test_a_failures_last_lines_have_no_records_of_steps(slurm, tmp_path):
+    id = slurm.sbatch(tmp_path, "-W -N2 -n3", "srun -N1 -n1 echo the cause; exit 3")
+    out = tmp_path / "out"
+    lines = (f"The script's output is in {out}", f"The end of {out}:", "the cause")
+    wait_until(lambda: slurm.client.failure(id).hosts[0].last_lines == lines, "the last lines")
 
 
 def test_a_heterogeneous_job_has_a_group_for_each_component(slurm, tmp_path):

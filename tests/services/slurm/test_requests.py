@@ -28,8 +28,9 @@ from tests.support.waiting import wait_until
         ("-N1 --exclusive --mem=0", {"gpu_count": 8, "exclusive": True, "said": ""}),
         ("-p cpu --exclusive", {"gpu_count": 0, "cpus": 16}),
         ("-N2 -G3 --exclusive -c 64", {"gpu_count": 16, "roles": ()}),
-        ("--gres=gpu:1 --mem=0", {"memory_mib": 458752, "said": ""}),
-        ("--gres=gpu:8 --mem=0", {"memory_mib": 524288}),
+        ("--gres=gpu:1 --mem=0", {"memory_mib": 524288, "said": ""}),
+        ("-G 1 -c 60", {"gpu_count": 1, "cpus": 60, "said": ""}),
+        ("-p cpu --mem=0", {"memory_mib": 65536, "said": ""}),
         ("-p cpu -n2 --ntasks-per-node=4 -c3", {"cpus": 12}),
         ("-p cpu -n1 --ntasks-per-node=4 -c3", {"cpus": 3}),
         ("--gres=gpu:1 -n7", {"cpus": 0}),
@@ -48,6 +49,12 @@ from tests.support.waiting import wait_until
 def test_flags_become_terms(submitted, flags, terms):
     job = submitted(flags)
     assert {name: job[name] for name in terms} == terms
+
+
+def test_a_job_with_no_gpu_is_told_if_it_cannot_have_all_the_memory(submitted):
+    job = submitted("-p gpu --mem=0")
+    assert job["memory_mib"] == 65536
+    assert "--mem=0 gives 64G" in job["said"]
 
 
 def test_a_time_past_the_cap_is_protected_up_to_it_with_a_warning(submitted):
@@ -213,8 +220,10 @@ def test_singleton_waits_for_the_jobs_of_that_name(submitted):
     [
         ("sbatch -p a100", "invalid partition specified: a100. A partition is a pool, and here"),
         ("sbatch -p gpu -c 12", "at most 8 on each node, or use --partition=cpu, or ask for a GPU"),
-        ("sbatch -G 1 -c 60", "set aside at most 56 for jobs with GPUs"),
-        ("sbatch -G 1 -c 60", "or take whole nodes with --exclusive"),
+        ("sbatch -G 1 -c 65", "no host has 65 CPUs; the most is 64"),
+        ("sbatch -p gpu -c 60", "or take whole nodes with --exclusive"),
+        ("sbatch --exclusive --mem=2T", "no host has 2T of memory; the most is 512G"),
+        ("sbatch --exclusive -N3", "it needs 3 hosts with 8 GPUs, and there are 2"),
         ("sbatch -A nobody", "Use one of: lab, other"),
         ("sbatch -N2 -G1", "cannot be spread over 2 nodes"),
         ("sbatch -G2 -n3 --ntasks-per-gpu=1", "3 tasks do not fit 2 GPUs"),
