@@ -2,7 +2,6 @@ import os
 import re
 import subprocess
 import sys
-from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,7 +9,7 @@ import pytest
 from tests.faults.bugs import BUGS, planted
 from tests.faults.simulation import simulate
 
-SEEDS = range(40)
+LEAST_SEEDS, MOST_SEEDS = 40, 400
 SEEDS_TO_FIND_A_BUG = range(1500)
 FAULTS = (
     *("decision service killed", "leader frozen", "leader cut off", "two leaders"),
@@ -42,10 +41,15 @@ def first_failure(bug):
 
 
 def test_the_cluster_comes_through_every_kind_of_fault():
-    results = [simulate(seed) for seed in SEEDS]
-    assert not [each.failure_message for each in results if each.failure]
-    happened = sum((each.counts for each in results), Counter())
-    assert not [fault for fault in FAULTS if not happened[fault]]
+    """Any change to the code moves the rare faults to other seeds, so it runs until all occur."""
+    missing = set(FAULTS)
+    for seed in range(MOST_SEEDS):
+        result = simulate(seed)
+        assert not result.failure, result.failure_message
+        missing = {fault for fault in missing if not result.counts[fault]}
+        if seed >= LEAST_SEEDS and not missing:
+            break
+    assert not missing
 
 
 @pytest.mark.parametrize("bug", BUGS)

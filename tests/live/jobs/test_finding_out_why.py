@@ -37,9 +37,9 @@ def test_a_failed_gang_is_explained_also_after_a_restart_and_a_rebuild(cluster):
         [
             f"  {rollout} (rollout) failed first, and exited with code 7: in the role rollout. "
             "Its last lines:",
-            *(f"    | {line}" for line in (*range(22, 31), "out of cheese")),
+            *(f"    | [rollout] {line}" for line in (*range(22, 31), "out of cheese")),
             f"  {trainer} (trainer) was stopped, and exited with code 143. Its last lines:",
-            "    | waiting",
+            "    | [trainer] waiting",
         ]
     )
     assert ran.returncode == 7 and explanation in ran.stderr
@@ -49,13 +49,14 @@ def test_a_failed_gang_is_explained_also_after_a_restart_and_a_rebuild(cluster):
     cluster.start()
     del cluster.client
     assert explanation in cluster.tenure("job", "rl").stdout
-    assert sorted(cluster.tenure("logs", "rl", "--tail", 2).stdout.split()) == ["30", "waiting"]
+    tail = cluster.tenure("logs", "rl", "--tail", 2).stdout
+    assert sorted(tail.splitlines()) == ["[rollout] 30", "[trainer] waiting"]
     lines = cluster.tenure("logs", "rl", "-n", 2, "-t", "--prefix").stdout.splitlines()
     times, texts = zip(*(line.split(" ", 1) for line in lines), strict=True)
-    assert set(texts) == {f"{trainer}: waiting", f"{rollout}: 30"}
+    assert set(texts) == {f"{trainer}: [trainer] waiting", f"{rollout}: [rollout] 30"}
     assert all(began - 1 < datetime.fromisoformat(each).timestamp() < time.time() for each in times)
     with Terminal(cluster, "logs", "rl") as terminal:
-        terminal.expect(f"{rollout}: out of cheese")
+        terminal.expect(rf"{rollout}: \[rollout] out of cheese")
 
 
 def test_only_the_failed_tasks_run_again_with_the_first_environment(cluster):

@@ -11,8 +11,9 @@ import pytest
 from msgspec.structs import asdict, replace
 
 from tenure.projections.processors.journal import Processor
+from tenure.projections.sql.store.tokens import Tokens
 from tenure.schemas.config.reading import read_cluster_file
-from tenure.schemas.http.people import Role
+from tenure.schemas.http.people import Role, TokenRequest
 from tenure.schemas.units import DAY, SECOND, seconds
 from tenure.services.simulator.schedule import Costs, write_schedule
 from tenure.services.simulator.scoring.summary import summarize
@@ -65,10 +66,10 @@ async def live_report(log, database, steps, summary):
     await Processor(log, database).handle([])
     async with aiohttp.ClientSession() as session, AsyncExitStack() as stack:
         lab = api.Lab(log, database, session, stack)
-        *_, lab.url = await lab.start_api()
+        *_, url = await lab.start_api()
         since, until = (seconds(ZERO) + t for t in (summary.scored_from, summary.scored_until))
-        caller = await lab.caller("ada", Role.AUDITOR)
-        return await caller.get("report", since=since, until=until)
+        token = await Tokens(database).create(TokenRequest("ada", Role.AUDITOR))
+        return await api.Caller(session, url, token.secret).get("report", since=since, until=until)
 
 
 def test_tenure_simulate_agrees(folder):
