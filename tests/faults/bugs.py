@@ -34,7 +34,7 @@ def _bug(seed, symptom, *edits):
 
 BUGS = {
     "no-barrier": _bug(
-        14,
+        0,
         "of the journal (is missing|was altered)",
         (DecisionService._fold_to_barrier, "record.offset >= barrier", "True"),
     ),
@@ -64,7 +64,7 @@ BUGS = {
         (transitions.index_job, "job.key is not None", "False"),
     ),
     "launch-before-kill-ends": _bug(
-        176,
+        411,
         "holds both|overlaps itself",
         (reconciler._advance_runs, "not _is_blocked(run, dying, assigned)", "True"),
     ),
