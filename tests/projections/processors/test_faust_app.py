@@ -79,7 +79,7 @@ async def assert_equal_to_a_rebuild(log, database):
 
     kept = await rows()
     empty = [table for table, found in zip(tables.PROJECTIONS, kept, strict=True) if not found]
-    assert set(empty) <= {tables.late_output}  # No run of this lab has output.
+    assert set(empty) <= {tables.late_output, tables.prices}  # This lab has neither.
     await rebuild(log, database)
     assert await rows() == kept
 
