@@ -210,9 +210,8 @@ async def test_only_a_real_host_checks_its_disk_and_its_gpus(health_rig, driver,
 def built_in_checks():
     names = (each.name for each in iter_modules(package.__path__, f"{package.__name__}."))
     kinds = {kind for name in names for _, kind in getmembers(import_module(name), isclass)}
-    return sorted(
-        {kind for kind in kinds if hasattr(kind, "check")} - {HealthCheck, SiteCheck}, key=repr
-    )
+    checks = {kind for kind in kinds if callable(getattr(kind, "check", None))}
+    return sorted(checks - {HealthCheck, SiteCheck}, key=repr)
 
 
 @pytest.mark.parametrize("kind", built_in_checks())

@@ -50,12 +50,13 @@ async def test_every_page_with_every_role(lab):
     callers = {role: await lab.caller(f"some-{role}", role) for role in Role}
     callers[None] = stranger(lab)
     paths = [route.path for route in routes.router.routes]
+    refused = {None: 401, Role.AGENT: 403, Role.JOIN: 403}
     assert len(paths) > 10
     for path in paths:
         for role, caller in callers.items():
             response, text = await fetch(caller, path + QUERIES.get(path, ""))
             allowed = 204 if path == "/pages/next-step" else 200
-            assert response.status == {None: 401, Role.AGENT: 403}.get(role, allowed), text
+            assert response.status == refused.get(role, allowed), text
             may_read = path == "/pages/job" and role in (Role.ADMIN, Role.AUDITOR)
             assert ("--secret" in text) == may_read
 
