@@ -83,6 +83,7 @@ SECTIONS = {
         "up":         Subcommand("cluster.up", "run a whole cluster in the foreground"),
         "serve":      Subcommand("cluster.serve", "run one service of a cluster"),
         "agent":      Subcommand("cluster.agent", "join this machine to a cluster"),
+        "recipes":    Subcommand("cluster.recipes", "write out the systemd units, ACLs and alerts"),
         "doctor":     Subcommand("doctor.command", "find set-up mistakes and damage"),
         "key":        Subcommand("cluster.key", "add and rotate the keys that encrypt secrets"),
         "rebuild":    Subcommand("cluster.rebuild", "rebuild the SQL tables from the journal"),

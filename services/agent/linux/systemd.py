@@ -25,6 +25,7 @@ _PROPERTIES = (
     "Delegate=yes",
     "TasksMax=infinity",
     "KillMode=process",  # Stopping the unit must not signal jobs behind their supervisors' backs.
+    "Before=tenure-shutdown.service",  # At a shutdown, runs keep their limits through their grace.
 )
 
 LINGER_FOLDER = Path("/var/lib/systemd/linger")
