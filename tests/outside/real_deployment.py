@@ -92,7 +92,7 @@ class Lab:
         return self.head.tenure(*words, env=self._researcher).stdout.strip()
 
     def await_end(self, job):
-        eventually(lambda: self.head.client.job(job).info().ended, f"job {job} to end")
+        eventually(lambda: self.head.client.job(job).ended, f"job {job} to end")
         return self.head.job(job)
 
     def finish(self, job, pid):
@@ -136,10 +136,14 @@ def lab(tmp_path_factory):
     debian = Path(os.environ.get("TEST_DEBIAN", folder / "debian"))
     prepare_debian(debian)
     (folder / "cluster.toml").write_text(CONFIG)
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=head -keyout tls.key -out tls.crt"
+    request = (
+        "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=head -keyout tls.key -out tls.crt"
+    )
     names = "subjectAltName=DNS:head.example,DNS:localhost,IP:127.0.0.1"
     run(*request.split(), "-addext", names, cwd=folder)
-    flags = f"--config cluster.toml --no-local-host --port {port} --tls-cert tls.crt --tls-key tls.key"
+    flags = (
+        f"--config cluster.toml --no-local-host --port {port} --tls-cert tls.crt --tls-key tls.key"
+    )
     with ExitStack() as stack:
         stack.callback((folder / "disk").unlink, missing_ok=True)
         head = stack.enter_context(LiveCluster(folder, flags=flags.split(), shared_account=False))
