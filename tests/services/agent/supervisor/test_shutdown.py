@@ -1,7 +1,11 @@
 """A run that a shutdown ends has vanished, whatever its exit code."""
 
 import os
+import re
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import psutil
 import pytest
@@ -69,3 +73,19 @@ async def test_an_exit_while_systemd_stops_its_units_does_not_count(
     main.terminate()
     exit = await rig.exit_of(job)
     assert (exit.ending, exit.detail) == expected
+
+
+async def test_the_shutdown_unit_gives_each_run_its_signal_and_waits_for_it(rig):
+    ended = rig.place("true")
+    await rig.exit_of(ended)
+    slow = "trap 'sleep 0.5; echo saved >> checkpoint; exit 0' TERM; echo pid $$; sleep 1000 & wait"
+    jobs = [rig.place(slow), rig.place(slow)]
+    pids = [pid for job in jobs for pid in await rig.pids(job)]
+    await rig.stop()
+    unit = (Path(__file__).parents[4] / "deploy/systemd/tenure-shutdown.service").read_text()
+    flags = re.search(r"/bin/python (.*) /var/lib/tenure-agent", unit)[1].split()
+    subprocess.run([sys.executable, *flags, rig.state], check=True)
+    assert (rig.work / "checkpoint").read_text() == "saved\n" * 2
+    assert not any(map(alive, pids))
+    await rig.start()
+    assert [(await rig.exit_of(job)).ending for job in jobs] == [Ending.VANISHED] * 2
