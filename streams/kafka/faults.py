@@ -54,7 +54,7 @@ def _translated(settings: KafkaSettings, action: str, error: Exception) -> Tenur
         who = f"user {settings.user}" if settings.user else "this client"
         return TenureError(
             f"Kafka does not allow {who} to {action} ({type(error).__name__}). "
-            "Grant it its role with deploy/kafka-acls."
+            "Grant it its role with kafka-acls, which `tenure recipes DIR` writes out."
         )
     if isinstance(error, _TOO_LARGE):
         return BadInput(

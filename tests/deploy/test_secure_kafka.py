@@ -205,7 +205,7 @@ async def lead(log):
 )
 async def test_no_role_can_do_anothers(broker, role, action):
     await use(broker.settings("decision"), lambda log: log.append(Topic.JOBS, [b"private"]))
-    with pytest.raises(TenureError, match=f"does not allow user {role} to .*deploy/kafka-acls"):
+    with pytest.raises(TenureError, match=f"does not allow user {role} to .*with kafka-acls"):
         await use(broker.settings(role), action)
 
 

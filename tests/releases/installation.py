@@ -11,7 +11,7 @@ import tenure
 
 PACKAGE = Path(tenure.__file__).parent
 SOURCE = "source.tar.xz"
-LEFT_OUT = {"__pycache__", "simulator", "importer"}  # No running job needs them.
+LEFT_OUT = {"__pycache__", "deploy", "simulator", "importer"}  # No running job needs them.
 
 
 def write_source(release, package=PACKAGE):
