@@ -233,10 +233,8 @@ def test_at_a_shutdown_a_job_saves_to_a_network_mount_and_then_goes_on_from_ther
     lab.guest.boot()
     assert lab.guest.run("cat /srv/shared/checkpoint") == "saved"
     view = lab.await_end(job)
-    assert (view["state"], [each["outcome"] for each in view["runs"]]) == (
-        "succeeded",
-        ["lost", "succeeded"],
-    )
+    assert view["state"] == "succeeded"
+    assert [each["outcome"] for each in view["runs"]] == ["lost", "finished"]
     assert lab.head.output(job).split() == [str(pid), "saved"]
 
 
