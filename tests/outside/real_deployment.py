@@ -56,7 +56,7 @@ systemctl daemon-reload
 systemctl start tenure-agent
 """
 UNTIL_USR1 = 'trap "echo done; exit 0" USR1; echo $$; sleep infinity & wait'
-SERVICES = "tenure@decision tenure@processor tenure@api"
+SERVICES = "tenure@decision", "tenure@processor", "tenure@api"
 
 
 def eventually(probe, what):
@@ -64,7 +64,7 @@ def eventually(probe, what):
     deadline = time.monotonic() + PATIENCE_SECONDS
     while not (value := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(2)
+        time.sleep(5)
     return value
 
 
@@ -238,42 +238,53 @@ def test_at_a_shutdown_a_job_saves_to_a_network_mount_and_then_goes_on_from_ther
     assert lab.head.output(job).split() == [str(pid), "saved"]
 
 
-def test_the_services_units_make_a_cluster_in_their_sandbox(lab, kafka, postgres):
-    guest = lab.guest
+def test_the_services_units_make_a_cluster_in_their_sandbox(lab, kafka, postgres, tmp_path):
+    """Here the services are inside. Their servers, an agent and the commands are outside."""
+    guest, head, api_port = lab.guest, lab.head, free_ports(1)
     ports = urlsplit(f"//{kafka.bootstrap}").port, urlsplit(postgres).port
     forwards = [f"-R127.0.0.1:{port}:127.0.0.1:{port}" for port in ports]
-    servers = f"TENURE_KAFKA={kafka.bootstrap} TENURE_DATABASE={postgres}"
-    servers += f" TENURE_KAFKA_PREFIX={kafka.prefix} TENURE_KAFKA_TIMEOUT=60s"
+    forwards.append(f"-L127.0.0.1:{api_port}:127.0.0.1:8443")
+    servers = {
+        "TENURE_KAFKA": kafka.bootstrap,
+        "TENURE_KAFKA_PREFIX": kafka.prefix,
+        "TENURE_KAFKA_TIMEOUT": "60s",
+        "TENURE_DATABASE": postgres,
+    }
     with subprocess.Popen(guest.ssh("-N", *forwards)) as tunnel, ExitStack() as stack:
         stack.callback(tunnel.kill)
-        stack.callback(guest.run, f"systemctl stop {SERVICES}", check=False)
+        stack.callback(guest.run, f"systemctl stop {' '.join(SERVICES)}", check=False)
         guest.run(f"""
             systemctl stop tenure-agent
-            useradd --system --home-dir /var/lib/tenure tenure
+            id tenure || useradd --system --home-dir /var/lib/tenure tenure
             install -m 644 recipes/cluster.toml /etc/tenure
             cd recipes/systemd
-            install -m 600 decision.env processor.env api.env /etc/tenure
-            printf '%s\\n' {servers} > /etc/tenure/servers.env
-            echo '{(lab.head.folder / "tls.key").read_text()}' > /etc/tenure/tls.key
+            install -m 600 servers.env decision.env processor.env api.env /etc/tenure
+            printf '%s\\n' {" ".join(map("=".join, servers.items()))} > /etc/tenure/servers.env
+            echo '{(head.folder / "tls.key").read_text()}' > /etc/tenure/tls.key
+            # Emulated, idle services use up the CPU, and the API would answer too late.
+            systemctl set-property --runtime tenure@api CPUWeight=1000
+            systemctl enable --now {" ".join(SERVICES)}
         """)
-        for unit in SERVICES.split():
-            guest.run(f"systemctl enable --now {unit}")
-            lab.await_log(unit, "ready")
-        pids = [lab.main_pid(unit) for unit in SERVICES.split()]
-        guest.run(f"systemctl reload {SERVICES}")
-        for unit in SERVICES.split():
-            lab.await_log(unit, "SIGHUP")
-        output = guest.run(f"""
-            export PATH=/opt/tenure/bin:$PATH TENURE_URL=https://localhost:8443
-            export TENURE_CA_FILE=/etc/tenure/tls.crt
-            export TENURE_TOKEN=$(env {servers} tenure serve admin-token)
-            tenure token create --join > /etc/tenure/agent.token
-            sed -i s/head.example/localhost/ /etc/tenure/agent.env
-            systemctl start tenure-agent
-            export TENURE_TOKEN=$(tenure token create researcher --budget default)
-            until tenure hosts | grep -q ready; do sleep 10; done
-            cd / && tenure run --clean-env -- id -un
-        """)
-        assert output == "researcher"
-        assert [lab.main_pid(unit) for unit in SERVICES.split()] == pids
+        for unit in SERVICES:
+            lab.await_log(unit, "ready ")
+        pids = [lab.main_pid(unit) for unit in SERVICES]
         assert guest.run(f"ps -o user= -p {','.join(pids)}").split() == ["tenure"] * 3
+        guest.run(f"systemctl reload {' '.join(SERVICES)}")
+
+        env = {"TENURE_HOME": str(tmp_path)}
+        env["TENURE_TOKEN"] = head.tenure("serve", "admin-token", env=env | servers).stdout.strip()
+        env["TENURE_URL"] = f"https://localhost:{api_port}"
+        env["TENURE_CA_FILE"] = str(head.folder / "tls.crt")
+
+        def answer(*words):
+            return eventually(lambda: head.tenure(*words, env=env, check=False).stdout, words)
+
+        token = answer("token", "create", "--join").strip()
+        flags = "--pretend", "--shared-account", "--name", "outside"
+        agent = head.spawn("agent", *flags, env=env | {"TENURE_TOKEN": token})
+        stack.callback(agent.stop)
+        eventually(lambda: "ready: outside" in agent.output, "the agent to join")
+        job = answer("submit", "--key", "once", "--budget", "default", "--", "echo", "hi").strip()
+        assert answer("logs", job) == "hi\n"
+        assert answer("decisions", "--job", job)  # The processor has written these to SQL.
+        assert [lab.main_pid(unit) for unit in SERVICES] == pids
