@@ -3,7 +3,7 @@
 A *slot* is a GPU or, for jobs with no GPU, a CPU. A slot is *free* if no run has it, and *spare* if
 it is free or its run yields: one that is unallocated, demoted or already stopping.
 
-A job with all of a host's GPUs may ask for more CPUs or memory than come with them. It then *takes
+A job with whole GPUs may ask for more CPUs or memory than come with all of a host's. It then *takes
 the host*: while it runs or is reserved there, no CPU slot is free or spare, and the runs that hold
 those slots are in its way.
 """
@@ -84,12 +84,6 @@ class Slots:
 
     def _is_too_little_for(self, needs: Needs) -> bool:
         return needs.exclusive or self.supply.is_less_than(needs.millicpus, needs.memory_mib)
-
-    def runs_in_way_of(self, reservation: Allocation) -> list[Job]:
-        runs = [run.job for run in self.running.values() if run.is_in_way_of(reservation)]
-        if self.is_taken_by(reservation):
-            runs += [run.job for run in self.twin.running.values()]
-        return runs
 
     def jobs_waiting_for(self, run: Allocation) -> list[Job]:
         """The jobs whose reservations this run is in the way of."""

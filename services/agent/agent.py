@@ -32,7 +32,12 @@ from tenure.services.agent.runs.handles import LauncherHandle
 from tenure.services.agent.runs.run import AgentContext
 from tenure.services.agent.runs.suspend_trial import Trial
 from tenure.services.agent.runs.suspending import SuspendSupport
-from tenure.services.agent.state_folder import LAUNCHER_LOG, host_names, lock_state_folder
+from tenure.services.agent.state_folder import (
+    LAUNCHER_LOG,
+    LINGERING,
+    host_names,
+    lock_state_folder,
+)
 from tenure.streams.log import Log
 
 
@@ -83,7 +88,7 @@ async def serve(
             raise BadInput(fault)
     _raise_locked_memory_limit()
     io, launcher = IoThreads(), LauncherHandle(folder / LAUNCHER_LOG)
-    lingering = Lingering(folder / "lingering")
+    lingering = Lingering(folder / LINGERING)
     is_real, machine = machine is not None, machine or LocalMachine()
     suspending = SuspendSupport(folder)
     context = AgentContext(link, io, launcher, accounts, is_real, machine, lingering, suspending)
@@ -112,7 +117,7 @@ async def serve(
                 if api is not None:
                     tasks.create_task(api.watch_credentials())
                 if api is not None and api is not link:
-                    tasks.create_task(api.watch_protocol(hosts[0].name))
+                    tasks.create_task(api.watch_refusals(hosts[0].name))
                 tasks.create_task(link.follow({name: a.assign for name, a in agents.items()}))
                 for agent in agents.values():
                     await agent.joined.wait()

@@ -18,7 +18,8 @@ TOML_READERS = {
     "predictions.toml": read_predictions,
 }
 # These also name the flags of Slurm, of pytest or of benchmarks.
-WITH_OTHER_FLAGS = {"slurm.md", "figures.md", "speed.md", "CONTRIBUTING.md"}
+WITH_OTHER_FLAGS = {"figures.md", "speed.md", "CONTRIBUTING.md"}
+WITH_OTHER_FLAGS |= {"slurm.md", "slurm-flags.md", "slurm-steps.md"}
 
 each_page = pytest.mark.parametrize("page", PAGES.values(), ids=str)
 

@@ -2,91 +2,40 @@
 
 import os
 import signal
-import time
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
-from msgspec.structs import replace
 
 from tenure.schemas.errors import BadInput, TenureError
-from tenure.schemas.jobs import JobState, Outcome
-from tenure.schemas.system.retry import backoff
-from tenure.services.slurm.messages import print_error, say
-from tenure.services.slurm.notation import own_slurm_id, parse_count, parse_time_limit, tenure_id
+from tenure.schemas.jobs import Outcome
+from tenure.services.slurm.messages import print_error
+from tenure.services.slurm.notation import own_slurm_id, tenure_id
 from tenure.services.slurm.options import Flags, env_flags
 from tenure.services.slurm.plan import module_command
-from tenure.services.slurm.resources import ResourceRequest, requested_resources
-from tenure.services.slurm.running.allocator import SharingOptions
 from tenure.services.slurm.running.remote_task import RemoteTask, TaskMonitor
 from tenure.services.slurm.running.step import STEP_VARIABLE, StepRequest, run_step
-from tenure.services.slurm.running.step_server import SUBMITTER_DONE, PlaceStep
-from tenure.services.slurm.running.variables import is_host_specific
-from tenure.services.slurm.submitting import environment
-from tenure.services.slurm.submitting.flags import SRUN, SRUN_VARIABLES, merged, open_mode
-
-if TYPE_CHECKING:
-    from tenure.services.client.calls.jobs import Job
-
-LONGEST_POLL_SECONDS = 1.0
+from tenure.services.slurm.running.step_flags import for_whole_job, parse_parts, step_request
+from tenure.services.slurm.running.step_server import SUBMITTER_DONE
+from tenure.services.slurm.submitting.flags import SRUN, SRUN_VARIABLES, merged
 
 
 def run(words: list[str]) -> int:
-    given, command = SRUN.parse(words)
-    given = merged(env_flags("SLURM_", SRUN_VARIABLES), given)
-    SRUN.check(given)
-    if not command:
-        raise BadInput("No command given to execute. Put it after the flags.")
-    if command[0] == ":":
-        raise BadInput("a heterogeneous job is not supported. Use an srun for each part.")
-    request = _request(given, command)
+    in_variables = env_flags("SLURM_", SRUN_VARIABLES) | env_flags("SRUN_", "cpus-per-task")
+    parts = [(merged(in_variables, given), command) for given, command in parse_parts(words)]
+    for given, _ in parts:
+        SRUN.check(given)
+    (given, command), request = parts[0], step_request(parts)
     job = given.get("jobid") or os.environ.get("SLURM_JOB_ID")
     if not job:
-        return _in_a_new_job(merged({"job-name": Path(command[0]).name}, given), request)
+        given = merged({"job-name": Path(command[0]).name}, given)
+        return _in_a_new_job(given, [each for each, _ in parts[1:]], request)
     if "test-only" in given:
         raise BadInput("--test-only is for a new job, and this would be a step. Leave it out.")
     if job == str(own_slurm_id()) and os.environ.get("TENURE_HOST_RANK") == "0":
         return run_step(request)
     job = str(tenure_id(int(job))) if job.isdecimal() else job
     return _run_remotely(_check_slurm_job(job) if "jobid" in given else int(job), request)
-
-
-def _request(given: Flags, command: list[str]) -> StepRequest:
-    exported = {k: v for k, v in environment.exported(given).items() if not is_host_specific(k)}
-    changed = {name: value for name, value in exported.items() if os.environ.get(name) != value}
-    is_nested = "SLURM_STEP_ID" in os.environ  # It must not wait for the step that it is in.
-    sharing = SharingOptions(
-        exact="exact" in given or "exclusive" in given,
-        overlap="overlap" in given or is_nested,
-        binds_gpus=given.get("gpu-bind") != "none",
-        skip=parse_count("relative", given.get("relative", "0"), least=0),
-    )
-    source, output = given.get("input", "all"), given.get("output", "")
-    return StepRequest(
-        placement=PlaceStep(_step_resources(given), sharing),
-        command=command,
-        folder=str(Path(given.get("chdir", ".")).absolute()),
-        names=list(exported),
-        variables=changed | environment.from_flags(given),
-        input={"all": "", "none": os.devnull}.get(source, source),
-        files=(output, given.get("error", output)),
-        open_mode=open_mode(given),
-        label="label" in given,
-        buffered="unbuffered" not in given,
-        has_terminal="pty" in given,
-        one_fails_all=given.get("kill-on-bad-exit", "0") != "0",
-        time_limit=parse_time_limit(given.get("time", "0")),
-    )
-
-
-def _step_resources(given: Flags) -> ResourceRequest:
-    wanted = requested_resources(given)
-    if "pty" in given:  # Only the first task would have the terminal.
-        return ResourceRequest(tasks=1, on=wanted.on[:1], not_on=wanted.not_on)
-    if "SLURM_STEP_ID" in os.environ and not (wanted.tasks_on(1) or wanted.nodes_implied()):
-        return replace(wanted, tasks=parse_count("ntasks", os.environ.get("SLURM_NTASKS", "1")))
-    return wanted
 
 
 def _check_slurm_job(reference: str) -> int:
@@ -101,32 +50,30 @@ def _check_slurm_job(reference: str) -> int:
 
 def _run_remotely(job: int, request: StepRequest) -> int:
     """Run the step on the job's first host, through `tenure exec`'s path."""
-    variables = {name: os.environ[name] for name in request.names if name in os.environ}
+    names = {name for part in request.parts for name in part.names}
+    variables = {name: os.environ[name] for name in names if name in os.environ}
     variables[STEP_VARIABLE] = msgspec.json.encode(request).decode()
     monitor, command = TaskMonitor(), module_command("running.step")
     task = RemoteTask(job, None, command, variables, (1, 2), request.has_terminal)
     return monitor.run([task], 0)
 
 
-def _in_a_new_job(given: Flags, request: StepRequest) -> int:
+def _in_a_new_job(given: Flags, later: list[Flags], request: StepRequest) -> int:
     # These load here so that a step in the caller's own job starts faster.
     from tenure.services.client.exec_client import ExecClient
     from tenure.services.slurm.submitting import submission
 
     client = ExecClient()
-    prepared = submission.prepare_submission(given, b"", request.command, client)
+    prepared = submission.prepare_submission(given, b"", request.command, client, later)
     if "test-only" in given:
         submission.print_dry_run(prepared, client)
         return 0
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     job = submission.submit(prepared, client)
-    # The job was sized for this step, so the step takes all of it, and needs no time limit.
-    whole = ResourceRequest(tasks=1) if request.has_terminal else ResourceRequest()
-    sharing = SharingOptions(overlap=True, binds_gpus=request.placement.sharing.binds_gpus)
-    request = replace(request, placement=PlaceStep(whole, sharing), time_limit=None)
+    request = for_whole_job(request)
     try:
-        _await_start(job, "quiet" in given)
+        submission.await_start(job, given, f"job {job.id} queued and waiting for resources")
         code = _run_remotely(job.id, request)
     except (KeyboardInterrupt, TenureError):
         with suppress(TenureError):
@@ -138,17 +85,3 @@ def _in_a_new_job(given: Flags, request: StepRequest) -> int:
             return code or 1
         client.signal(job.id, SUBMITTER_DONE)
     return code
-
-
-def _await_start(job: "Job", is_quiet: bool) -> None:
-    view, pauses = job.accepted, backoff(longest=LONGEST_POLL_SECONDS, jitter=0)
-    reports = view.state == JobState.QUEUED and not is_quiet
-    if reports:
-        say(f"job {job.id} queued and waiting for resources")
-    while view.state == JobState.QUEUED:
-        time.sleep(next(pauses))
-        view = job.status()
-    if view.state != JobState.RUNNING:
-        raise BadInput(f"job {job.id} has ended before it could start: {view.reason}")
-    if reports:
-        say(f"job {job.id} has been allocated resources")

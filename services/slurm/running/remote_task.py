@@ -9,6 +9,7 @@ import signal
 import subprocess
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 
 from tenure.schemas.errors import TenureError
 from tenure.services.agent.supervisor.linux import shell_exit_code
@@ -18,6 +19,9 @@ from tenure.services.slurm.notation import FORWARDED_SIGNALS
 from tenure.services.slurm.running.stdio import LineWriter, fan_out, input_pipe
 from tenure.services.slurm.running.tasks import KILL
 from tenure.services.slurm.running.variables import is_host_specific
+
+# The kernel may give a signal to any thread, and its handler runs only once the main thread wakes.
+WAKE_SECONDS = 0.25
 
 Files = tuple[int, int]  # for output and errors
 
@@ -103,6 +107,7 @@ class TaskMonitor:
 
     def __init__(self, on_term: Callable[[], None] | None = None) -> None:
         self._events: queue.SimpleQueue[tuple[str, int]] = queue.SimpleQueue()
+        self.was_signalled = False
         signal.signal(signal.SIGTTIN, lambda *_: None)
         for number in (*FORWARDED_SIGNALS, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN:  # nohup ignores SIGHUP.
@@ -111,9 +116,16 @@ class TaskMonitor:
             signal.signal(signal.SIGTERM, lambda *_: on_term())
 
     def signal(self, number: int) -> None:
+        self.was_signalled |= number not in (KILL, signal.SIGKILL, signal.SIGWINCH)
         self._events.put(("signal", KILL if number == signal.SIGKILL else number))
 
-    def run(self, tasks: Sequence[Task], source: int | None, one_fails_all: bool = False) -> int:
+    def run(
+        self,
+        tasks: Sequence[Task],
+        source: int | None,
+        one_fails_all: bool = False,
+        on_exit: Callable[[], None] = lambda: None,
+    ) -> int:
         """Copy `source` and signals to the tasks until they end. Gives their highest exit code."""
         if source is not None:
             fan_out(source, [task.feed for task in tasks])
@@ -121,15 +133,21 @@ class TaskMonitor:
             threading.Thread(target=self._await, args=(task,), daemon=True).start()
         codes: list[int] = []
         while len(codes) < len(tasks):
-            kind, number = self._events.get()
+            kind, number = self._next_event()
             if kind == "exit":
                 codes.append(number)
+                on_exit()
                 if number and one_fails_all:
                     self.signal(KILL)
                 continue
             for task in tasks:
                 task.signal(number)
         return max(codes)
+
+    def _next_event(self) -> tuple[str, int]:
+        while True:
+            with suppress(queue.Empty):
+                return self._events.get(timeout=WAKE_SECONDS)
 
     def _await(self, task: Task) -> None:
         code = 1

@@ -1,90 +1,47 @@
 """The flags of `sbatch` and `srun`, from the command line, variables and `#SBATCH` lines."""
 
 import re
-import shlex
 import sys
+from collections.abc import Iterator
 from contextlib import nullcontext
 from pathlib import Path
 
 from tenure.schemas.errors import BadInput
 from tenure.schemas.system.text_files import BYTE_ORDER_MARK, MAX_FILE_LENGTH
 from tenure.services.slurm.messages import warn
-from tenure.services.slurm.options import ONE_CLUSTER, FlagParser, Flags, flags
+from tenure.services.slurm.options import FlagParser, Flags
+from tenure.services.slurm.submitting.flag_table import SYNONYMS, flags_of
 
-_NO_PINNING = "tasks are not pinned to cores, sockets or memory"
-_JOB = [
-    *flags("J/job-name= A/account= p/partition= t/time= time-min= comment= wckey= D/chdir="),
-    *flags("N/nodes= n/ntasks= ntasks-per-node= tasks-per-node= ntasks-per-gpu= mincpus="),
-    *flags("c/cpus-per-task= cpus-per-gpu= mem= mem-per-cpu= mem-per-gpu= exclusive?"),
-    *flags("G/gpus= gpus-per-node= gpus-per-task= gres= C/constraint= w/nodelist= x/exclude="),
-    *flags("i/input= o/output= e/error= open-mode= export= signal= d/dependency= H/hold"),
-    *flags("nice? priority= test-only Q/quiet v/verbose"),
-    *flags("q/qos=", ignored="budgets decide who goes first", unless="normal"),
-    *flags("mail-type= mail-user=", ignored="Tenure sends no mail", unless="none"),
-    *ONE_CLUSTER,
-    *flags("m/distribution=", ignored="tasks fill each node in turn", unless="block block:block"),
-    *flags("gpu-bind=", ignored="only --gpus-per-task or --ntasks-per-gpu binds", unless="none"),
-    *flags("hint= threads-per-core= ntasks-per-core= ntasks-per-socket=", ignored=_NO_PINNING),
-    *flags("sockets-per-node= cores-per-socket= B/extra-node-info= mem-bind=", ignored=_NO_PINNING),
-    *flags("S/core-spec= thread-spec= gres-flags=", ignored=_NO_PINNING),
-    *flags("switches= contiguous spread-job network= prefer=", ignored="Tenure places the job"),
-    *flags("use-min-nodes", ignored="a job always gets the fewest nodes that it asks for"),
-    *flags("s/oversubscribe O/overcommit", ignored="no CPU is given to two jobs"),
-    *flags("tmp=", ignored="disk space is not scheduled"),
-    *flags("cpu-freq= gpu-freq= power= reboot delay-boot=", ignored="hosts are left as they are"),
-    *flags("acctg-freq= profile=", ignored="`tenure usage` shows what a job used"),
-    *flags("propagate?", ignored="a job has its host's ulimits"),
-    *flags("k/no-kill?", ignored="a gang stops if it loses a host", unless="off"),
-    *flags("b/begin= deadline=", refused="jobs have no dates. Use --hold, or cron", unless="now"),
-    *flags("reservation=", refused="reservations are the scheduler's own. Leave it out"),
-    *flags("L/licenses= bb= bbf=", refused="only hosts' resources are scheduled. Leave it out"),
-    *flags("gpus-per-socket=", refused="sockets are not scheduled. Use --gpus-per-node"),
-    *flags("F/nodefile=", refused="files of nodes are not read. Use --nodelist"),
-    *flags("uid= gid=", refused="a job runs as its token's user. Use that user's token"),
-    *flags(
-        "container= container-image= container-mounts= container-workdir= container-name=",
-        refused="use `tenure submit --image`, or call the container's runtime in the script",
-    ),
-]
+_ADDED_UP = "mail-type"  # Any other flag that is given twice has its last value.
 
-SBATCH = FlagParser(
-    "sbatch [FLAGS] [SCRIPT [ARGUMENT...]]",
-    _JOB,
-    flags("a/array= wrap= parsable W/wait requeue no-requeue ignore-pbs"),
-    flags("kill-on-invalid-dep=", ignored="such a job is always cancelled", unless="yes"),
-    flags("wait-all-nodes=", ignored="srun waits for each node as it needs it", unless="0"),
-    flags("get-user-env?", ignored="use --export, or #!/bin/bash -l"),
-    flags("export-file=", refused="files of variables are not read. Use --export"),
-    same="tasks-per-node=ntasks-per-node",
-)
 
-SRUN = FlagParser(
-    "srun [FLAGS] COMMAND [ARGUMENT...]",
-    _JOB,
-    flags("l/label u/unbuffered pty jobid= overlap exact whole r/relative= K/kill-on-bad-exit?"),
-    flags("cpu-bind= cpu_bind= accel-bind=", ignored=_NO_PINNING, unless="q quiet no none"),
-    flags("mpi=", ignored="there is no PMI server, so MPI's ranks will not meet", unless="none"),
-    flags("W/wait=", ignored="it waits for all tasks. See --kill-on-bad-exit", unless="0"),
-    flags("X/disable-status quit-on-interrupt", ignored="Ctrl-C always goes to the tasks"),
-    flags("E/preserve-env", ignored="tasks are told of their own step"),
-    flags("I/immediate?", refused="a job waits for its turn. See --test-only"),
-    flags("x11?", refused="X11 is not forwarded. `tenure shell` forwards ports"),
-    flags("multi-prog het-group= bcast?", refused="use one command that reads SLURM_PROCID"),
-    flags("prolog= epilog= task-prolog= task-epilog=", refused="put it in the command"),
-    same="tasks-per-node=ntasks-per-node cpu_bind=cpu-bind",
-)
+def _parser(command: str, usage: str) -> FlagParser:
+    return FlagParser(f"{command} {usage}", flags_of(command), lists=_ADDED_UP, same=SYNONYMS)
 
-# The flags that SLURM_ and SBATCH_ variables may give, as `env_flags` reads them.
+
+SBATCH = _parser("sbatch", "[FLAGS] [: FLAGS]... [SCRIPT [ARGUMENT...]]")
+SRUN = _parser("srun", "[FLAGS] COMMAND [ARGUMENT...]")
+SALLOC = _parser("salloc", "[FLAGS] [: FLAGS]... [COMMAND [ARGUMENT...]]")
+
+# The flags that SLURM_, SALLOC_ and SBATCH_ variables may give, as `env_flags` reads them.
 SRUN_VARIABLES = "account partition qos TIMELIMIT=time"
+SALLOC_VARIABLES = (
+    "account partition qos constraint exclusive overcommit hint signal wckey reservation clusters "
+    "gres gpus gpus-per-node gpus-per-socket gpus-per-task gpu-bind tres-per-task cpus-per-gpu "
+    "threads-per-core mem-per-cpu mem-per-gpu MEM_PER_NODE=mem TIMELIMIT=time container "
+    "BURST_BUFFER=bb"
+)
 SBATCH_VARIABLES = (
-    "account partition qos job-name constraint export exclusive signal wckey open-mode gres gpus "
-    "gpus-per-node gpus-per-task cpus-per-gpu mem-per-cpu mem-per-gpu reservation clusters "
-    "TIMELIMIT=time MEM_PER_NODE=mem ARRAY_INX=array requeue no-requeue wait input output error"
+    f"{SALLOC_VARIABLES} job-name export open-mode distribution ARRAY_INX=array requeue "
+    "no-requeue wait input output error"
 )
 # In each of these sets, the flag that is given last replaces the others.
 _EXCLUSIVE = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"requeue", "no-requeue"})
 
 DIRECTIVE = "#SBATCH"
+_WORD = re.compile(r"""(?:\\.?|"(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*'|[^\s#"'\\])+""", re.ASCII)
+_QUOTED = re.compile(r"""\\(.?)|"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'""")
+_OTHER_DIRECTIVE = re.compile(r"(#PBS|#BSUB)\s+-")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
 
 
@@ -100,7 +57,8 @@ def merged(*layers: Flags) -> Flags:
     for name, value in (pair for layer in layers for pair in layer.items()):
         for other in next((group for group in _EXCLUSIVE if name in group), ()):
             result.pop(other, None)
-        result[name] = value
+        is_added = name == _ADDED_UP and name in result
+        result[name] = f"{result[name]},{value}" if is_added else value
     return result
 
 
@@ -129,15 +87,20 @@ def read_script(path: str | None) -> bytes:
     return script
 
 
-def script_flags(script: bytes) -> Flags:
-    """The flags in the lines before the first command. Slurm ignores the rest silently."""
-    given: Flags = {}
-    after_command = False
+def script_flags(script: bytes, ignores_pbs: bool = False) -> list[Flags]:
+    """The flags of each component, from the lines before the first command.
+
+    Slurm ignores the other lines silently.
+    """
+    components: list[Flags] = [{}]
+    after_command, foreign = False, ""
     for number, line in enumerate(script.decode(errors="surrogateescape").split("\n"), 1):
         text = line.removeprefix(BYTE_ORDER_MARK).strip()
         after_command = after_command or text[:1] not in ("", "#")
         if line.startswith(DIRECTIVE) and not after_command:
-            given = merged(given, _flags_in(line.removeprefix(DIRECTIVE), number))
+            line, is_next = re.subn(r"(?i)^\s*(het|pack)job(?!\S)", "", line[len(DIRECTIVE) :])
+            components += [{}] * is_next
+            components[-1] = merged(components[-1], _flags_in(line, number))
         elif text.startswith(DIRECTIVE):
             problem = "comes after a command" if after_command else "is indented"
             warn(f"the {DIRECTIVE} on line {number} {problem}, so it is ignored.")
@@ -145,18 +108,18 @@ def script_flags(script: bytes) -> Flags:
                 break
         elif re.match(rf"{DIRECTIVE}\s+-", text, re.IGNORECASE) and not after_command:
             warn(f"the {DIRECTIVE} on line {number} is not in capitals, so it is ignored.")
-    return given
+        elif (found := _OTHER_DIRECTIVE.match(line)) and not after_command:
+            foreign = found[1]
+    if foreign and not (ignores_pbs or "ignore-pbs" in components[0]):
+        warn(f"the {foreign} lines are ignored. Write what they ask for as {DIRECTIVE} lines.")
+    return components
 
 
 def _flags_in(text: str, line: int) -> Flags:
     try:
-        given, others = SBATCH.parse(_words(text))
+        given, others = SBATCH.parse(list(_words(text, line)))
     except BadInput as error:
         raise BadInput(f"on line {line}, {error}") from error
-    except ValueError as error:
-        raise BadInput(f"on line {line}, a quote or \\ is left open. Close it.") from error
-    if others[:1] in (["hetjob"], ["packjob"]):
-        raise BadInput(f"on line {line}, {others[0]} is not supported. Submit a job for each part.")
     if others:
         raise BadInput(
             f"on line {line}, {others[0]!r} is not a flag. Quote a value that has spaces."
@@ -164,11 +127,24 @@ def _flags_in(text: str, line: int) -> Flags:
     return given
 
 
-def _words(text: str) -> list[str]:
-    """Only the words are checked, since a comment after them may hold anything."""
-    words = shlex.split(text, comments=True)
-    if any(map(_NOT_UTF8.search, words)):
-        raise BadInput("the text is not UTF-8. Save the script as plain UTF-8.")
-    if any("\N{NO-BREAK SPACE}-" in word for word in words):
-        raise BadInput("a no-break space stands before a flag. Type a plain space there.")
-    return words
+def _words(text: str, line: int) -> Iterator[str]:
+    """As in Slurm, a backslash escapes within any quotes, and a # starts a comment even in a word.
+
+    Only the words are checked, since a comment after them may hold anything.
+    """
+    while (text := text.lstrip(" \t\r\f\v")) and not text.startswith("#"):
+        if not (found := _WORD.match(text)):
+            raise BadInput("a quote is left open. Close it.")
+        word, text = _QUOTED.sub(_unquoted, found[0]), text[found.end() :]
+        if _NOT_UTF8.search(word):
+            raise BadInput("the text is not UTF-8. Save the script as plain UTF-8.")
+        if "\N{NO-BREAK SPACE}-" in word:
+            raise BadInput("a no-break space stands before a flag. Type a plain space there.")
+        if re.match(r"#[^\s#]", text):
+            warn(f"on line {line}, {word} ends at a #, which starts a comment. To keep it: \\#.")
+        if text[:1] not in ("'", '"'):
+            yield word
+
+
+def _unquoted(found: re.Match[str]) -> str:
+    return found[1] or re.sub(r"\\(.)", r"\1", found[2] or found[3] or "")
