@@ -84,6 +84,7 @@ SECTIONS = {
         "up":         Subcommand("cluster.up", "run a whole cluster in the foreground"),
         "serve":      Subcommand("cluster.serve", "run one service of a cluster"),
         "agent":      Subcommand("cluster.agent", "join this machine to a cluster"),
+        "recipes":    Subcommand("cluster.recipes", "write out the systemd units, ACLs and alerts"),
         "doctor":     Subcommand("doctor.command", "find set-up mistakes and damage"),
         "accept":     Subcommand("accept.command", "try this machine's GPUs, and print a report"),
         "key":        Subcommand("cluster.key", "add and rotate the keys that encrypt secrets"),
