@@ -6,6 +6,7 @@ It starts from the first step and an empty cluster, and never trusts a snapshot.
 from collections import Counter
 from contextlib import aclosing
 from itertools import zip_longest
+from os.path import commonprefix
 
 import msgspec
 from msgspec.structs import replace
@@ -101,8 +102,8 @@ def _compare(
             raise BrokenJournal(
                 step.number,
                 f"is not what policy {POLICY_VERSION} decides. In {where},\n"
-                f"  the journal has: {_quoted(held)}\n"
-                f"  the policy gives: {_quoted(decided)}",
+                f"  the journal has: {_quoted(held, decided)}\n"
+                f"  the policy gives: {_quoted(decided, held)}",
             )
 
 
@@ -120,6 +121,10 @@ def _without_words(value: object) -> object:
     return value
 
 
-def _quoted(decision: Decision | None) -> str:
-    text = "nothing more" if decision is None else repr(decision)
+def _quoted(decision: Decision | None, other: Decision | None) -> str:
+    """Of a long one, its start and the place where it first differs from the other."""
+    text, half = "nothing more" if decision is None else repr(decision), MAX_QUOTED_LENGTH // 2
+    start = len(commonprefix([text, repr(other)])) - half // 3
+    if start > half:
+        text = f"{text[:half]}...{text[start:]}"
     return text if len(text) <= MAX_QUOTED_LENGTH else f"{text[:MAX_QUOTED_LENGTH]}..."
