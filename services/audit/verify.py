@@ -6,7 +6,6 @@ It starts from the first step and an empty cluster, and never trusts a snapshot.
 from collections import Counter
 from contextlib import aclosing
 from itertools import zip_longest
-from os.path import commonprefix
 
 import msgspec
 from msgspec.structs import replace
@@ -124,7 +123,7 @@ def _without_words(value: object) -> object:
 def _quoted(decision: Decision | None, other: Decision | None) -> str:
     """Of a long one, its start and the place where it first differs from the other."""
     text, half = "nothing more" if decision is None else repr(decision), MAX_QUOTED_LENGTH // 2
-    start = len(commonprefix([text, repr(other)])) - half // 3
-    if start > half:
+    differences = (i for i, (a, b) in enumerate(zip_longest(text, repr(other))) if a != b)
+    if (start := next(differences, 0) - half // 3) > half:
         text = f"{text[:half]}...{text[start:]}"
     return text if len(text) <= MAX_QUOTED_LENGTH else f"{text[:MAX_QUOTED_LENGTH]}..."
