@@ -113,8 +113,9 @@ class PcieCheck:
             "Gen": pynvml.nvmlDeviceGetCurrPcieLinkGeneration(gpu),
         }
         is_steady = state in BUSY_STATES and state == pynvml.nvmlDeviceGetPerformanceState(gpu)
-        if not is_steady:
-            return {f"{slot} {measure}": None for measure in link}
+        if not is_steady:  # A fault stays meanwhile, unless its record has been deleted.
+            is_recorded = any(key.startswith(slot) for key in best)
+            return {f"{slot} {measure}": None for measure in link if is_recorded}
         faults = {}
         for measure, now in link.items():
             key = f"{slot} P{state} {measure}"  # Each state may have a link speed of its own.

@@ -86,6 +86,19 @@ async def test_a_link_that_fell_back_stays_a_fault_until_it_is_seen_whole(
     assert not await after(1, restarted)
 
 
+async def test_deleting_the_record_ends_the_fault_of_a_gpu_that_has_since_gone_to_sleep(
+    driver, after, tmp_path
+):
+    gpu, file = driver.gpus[1], tmp_path / "pcie"
+    await after(1, check := PcieCheck(file))
+    gpu.pcie, gpu.tenants = (5, 8), BUSY
+    await after(5, check)
+    gpu.tenants, gpu.performance_state = {}, 8
+    assert await after(1, check)
+    file.unlink()
+    assert not await after(1, check)
+
+
 @pytest.fixture
 def set_port(tmp_path):
     def write(adapter, state="5: LinkUp", rate="400 Gb/sec (4X NDR)", layer="InfiniBand"):
