@@ -38,6 +38,8 @@ from tenure.services.agent.state_folder import (
     host_names,
     lock_state_folder,
 )
+from tenure.services.agent.usage.meter import looks_busy
+from tenure.services.agent.usage.probe import NvmlProbe, ProbeReader
 from tenure.streams.log import Log
 
 
@@ -102,7 +104,7 @@ async def serve(
         await io.run(_open, list(agents.values()), launcher, folder)
         if hosts:
             account = "nobody" if accounts.refuses_root else None
-            trial = Trial(folder / "trial", launcher, io, machine, account)
+            trial = Trial(folder / "trial", launcher, io, machine, account, busy_gpus)
             suspending.ability = await trial.run(hosts[0])
         with unwrap_task_error():
             async with asyncio.TaskGroup() as tasks:
@@ -125,6 +127,11 @@ async def serve(
                 for name in await io.run(host_names, folder) - agents.keys():
                     tasks.create_task(retire_former_host(name, folder, context))
                 await asyncio.Future()
+
+
+async def busy_gpus(host: HostSpec) -> set[int]:
+    readings = await ProbeReader(NvmlProbe()).read(host.gpus)
+    return {gpu for gpu, reading in enumerate(readings) if looks_busy(reading)}
 
 
 def _open(agents: Sequence[HostAgent], launcher: LauncherHandle, folder: Path) -> None:

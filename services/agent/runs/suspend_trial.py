@@ -49,6 +49,7 @@ TRIAL_SECONDS = 30.0  # for each of the dump and the restore
 MAX_IMAGE_MIB = 64 * 1024
 MAX_LINES_SHOWN = 3
 TRIAL_FAILED = "a trial with"  # A fault that starts otherwise says what the machine lacks.
+GPUS_IN_USE = "its GPUs were in use, so they were not tried. Restart its agent while they are free"
 
 # Each program says that it is ready, and exits with 0 once its file of variables names run 2.
 _PLAIN_PROGRAM = """
@@ -95,6 +96,7 @@ class Trial:
     io: IoThreads
     machine: LocalMachine
     account: str | None  # as which the program and CRIU run, as they would for a job
+    busy_gpus: Callable[[HostSpec], Awaitable[set[int]]]
 
     async def run(self, spec: HostSpec) -> Ability:
         criu = shutil.which("criu", path=agent_path())
@@ -123,24 +125,30 @@ class Trial:
 
     async def _try_gpus(self, criu: str, traits: str, spec: HostSpec) -> str:
         """A job seldom gets the same GPU again, so the program moves from the first to the last."""
-        runs = [AssignedRun(0, 0, (gpu,), (spec.name,), 0, 0) for gpu in (0, spec.gpus - 1)]
+        gpus, name, setting = (0, spec.gpus - 1), "suspends-gpus", f"{traits} {self.account}"
+        # The program takes hundreds of MiB on a GPU, which a job there may be about to need.
+        if not self._has_passed(name, setting) and (await self.busy_gpus(spec)).intersection(gpus):
+            return GPUS_IN_USE
+        runs = [AssignedRun(0, 0, (gpu,), (spec.name,), 0, 0) for gpu in gpus]
         first, second = (grant_for(run, spec, self.machine, ()) for run in runs)
         argv = [sys.executable, "-I", "-S", "-c", _GPU_PROGRAM]
         attempt = partial(self._suspend, criu, argv, self.account, first, second)
-        fault = await self._unless_passed("suspends-gpus", f"{traits} {self.account}", attempt)
+        fault = await self._unless_passed(name, setting, attempt)
         return fault and f"{TRIAL_FAILED} a GPU failed: {fault}"
 
     async def _unless_passed(
         self, name: str, setting: str, attempt: Callable[[], Awaitable[str]]
     ) -> str:
         """A pass is remembered, so an agent that restarts neither delays nor disturbs its runs."""
-        passed = self.folder.with_name(name)
-        if read_text(passed).strip() == setting:
+        if self._has_passed(name, setting):
             return ""
         if not (fault := await attempt()):
             with suppress(OSError):
-                passed.write_text(setting)
+                self.folder.with_name(name).write_text(setting)
         return fault
+
+    def _has_passed(self, name: str, setting: str) -> bool:
+        return read_text(self.folder.with_name(name)).strip() == setting
 
     async def _suspend(
         self, criu: str, argv: list[str], account: str | None, first: Grant, second: Grant
