@@ -238,6 +238,7 @@ class HostChecked(Tagged, frozen=True):
     """A host's checks have settled on a condition. `repairs` counts its repairs so far.
 
     If only the site's own checks fail, `site_checks` has their numbers, counted from 1.
+    The built-in checks in `SLOWDOWN_CHECKS` count as the site's.
     """
 
     host: str

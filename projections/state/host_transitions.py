@@ -45,6 +45,7 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
             host.sick_since = host.sick_since if host.fails_checks else cluster.time
             host.condition, host.finding = decision.condition, decision.why
             host.site_checks, host.is_ignored = decision.site_checks, decision.ignored
+            host.was_only_slow &= host.is_only_slow or not host.is_sick
         case d.NoteLaunches():
             host.failed_launches, host.launches_noted = decision.failed, cluster.time
             host.last_failed_launch = decision.why.find(c.LaunchFailed)
@@ -65,7 +66,9 @@ def change_host(cluster: Cluster, decision: d.AboutHost) -> None:
             host.repair, host.condition, host.finding = None, decision.condition, decision.why
             host.failed_launches, host.site_checks, host.is_ignored = (), (), False
         case d.Condemn():
-            host.repair, host.broken, host.fault_drains = None, decision.why, ()
+            host.repair, host.broken = None, decision.why
+            if not host.returns_by_itself:  # Otherwise it could come and go without end.
+                host.fault_drains = ()
         case d.AvoidGpus():
             host.avoided, host.avoided_for = decision.gpus, decision.why
         case d.BeginCheck():
@@ -137,6 +140,7 @@ def _drain(cluster: Cluster, host: Host, drain: d.Drain) -> None:
     if drain.cause is Cause.CHECK:
         check_transitions.begin_round(cluster, host, drain.why)
     if drain.cause is Cause.FAULT:
+        host.was_only_slow = host.is_only_slow
         long_ago = cluster.time - cluster.config.health.relapse_window
         host.fault_drains = (*(time for time in host.fault_drains if time > long_ago), cluster.time)
 

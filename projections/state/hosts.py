@@ -4,6 +4,7 @@ import msgspec
 
 from tenure.schemas import causes as c
 from tenure.schemas.assignment import LostRun
+from tenure.schemas.config.health import SLOWDOWN_CHECKS
 from tenure.schemas.decisions import (
     BeginCheck,
     CheckOutcome,
@@ -72,6 +73,7 @@ class Host(msgspec.Struct, gc=False):
 
     latest_runs: dict[str, RunResult] = {}  # by user, oldest first
     failing_jobs: c.HostCause | None = None  # It became suspect, and no run has succeeded since.
+    was_only_slow: bool = False  # It has had no other fault since it was last drained for one.
 
     @property
     def ready(self) -> bool:
@@ -106,6 +108,17 @@ class Host(msgspec.Struct, gc=False):
     @property
     def is_sick(self) -> bool:
         return self.fails_checks or self.cannot_launch
+
+    @property
+    def is_only_slow(self) -> bool:
+        """Only checks for slowdowns fail, whose cause may lie outside the host and pass."""
+        is_slow = bool(self.site_checks) and SLOWDOWN_CHECKS.keys() >= {*self.site_checks}
+        return is_slow and not (self.failed_idle_check or self.cannot_launch)
+
+    @property
+    def returns_by_itself(self) -> bool:
+        """It is broken, but needs no person's undrain once its checks pass."""
+        return self.was_only_slow and isinstance(self.broken, c.RepairsFailed)
 
     @property
     def fault(self) -> c.HostFault:

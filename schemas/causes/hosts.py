@@ -4,6 +4,7 @@ from tenure.schemas.causes.base import DecisionCause, Requested, RequestKind, Te
 from tenure.schemas.causes.idle_checks import CheckAlert, CheckDrainCause, CheckFailed
 from tenure.schemas.causes.runs import Exited
 from tenure.schemas.causes.tiers import ShrinkCause
+from tenure.schemas.config.health import SLOWDOWN_CHECKS
 from tenure.schemas.hosts import Condition
 from tenure.schemas.units import Millis, format_duration
 from tenure.schemas.wording import plural
@@ -204,7 +205,7 @@ class ChecksIgnored(DecisionCause, frozen=True):
     fault: HostFault
 
     def __str__(self) -> str:
-        numbers = " and ".join(map(str, self.checks))
+        numbers = " and ".join(str(SLOWDOWN_CHECKS.get(each, each)) for each in self.checks)
         ignored = f"check {numbers} of [health] fails on nearly all hosts, and is ignored"
         return f"{ignored}. {self.host} is {self.fault}"
 

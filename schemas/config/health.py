@@ -16,6 +16,9 @@ MAX_COMMAND_LENGTH = 2048
 COMMAND_LISTS = ("checks", "idle_checks", "pair_checks", "repairs")
 SHORTEST_PERIOD: Millis = 20
 IGNORABLE_FAULTS = ("throttling", "pcie", "infiniband")
+# Their checks are compared between hosts as the site's are, under the numbers that follow those.
+SLOWDOWN_CHECKS = dict(enumerate(IGNORABLE_FAULTS, MAX_COMMANDS + 1))
+LAST_CHECK_NUMBER = max(SLOWDOWN_CHECKS)
 
 
 class IdleCheck(NamedTuple):

@@ -49,18 +49,17 @@ class HealthMonitor:
         self._on_change = on_change
         self._gpu_check: GpuCheck | None = None
         built_in: list[HealthCheck] = []
+        slowdowns: dict[str, HealthCheck] = {}
         if context.is_real:
             gpus = GpuCheck(folder / "gpus", on_change, context.machine.accelerators)
-            built_in = [
-                gpus,
-                FabricCheck(host, lambda: gpus.accelerators),
-                DiskCheck(folder),
-                ThrottleCheck(),
-                PcieCheck(folder / "pcie"),
-                InfinibandCheck(folder / "infiniband"),
-            ]
+            built_in = [gpus, FabricCheck(host, lambda: gpus.accelerators), DiskCheck(folder)]
+            slowdowns = {
+                "throttling": ThrottleCheck(),
+                "pcie": PcieCheck(folder / "pcie"),
+                "infiniband": InfinibandCheck(folder / "infiniband"),
+            }
             self._gpu_check = gpus
-        self._checks = CheckRunner(host, built_in, on_change)
+        self._checks = CheckRunner(host, built_in, slowdowns, on_change)
         self._repairer = Repairer(host, folder, context.io, context.is_real)
         self._idle_checker = IdleChecker(folder, context.io, on_change)
         self._health: Health | None = None

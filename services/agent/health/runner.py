@@ -6,11 +6,11 @@ and a check has answered one once it has a conclusive result from a run that beg
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
 
-from tenure.schemas.config.health import Health
+from tenure.schemas.config.health import SLOWDOWN_CHECKS, Health
 from tenure.schemas.units import seconds
 from tenure.services.agent.blocking_call import wait_for_event
 from tenure.services.agent.health.checks import SiteCheck
@@ -42,9 +42,19 @@ class _CheckState:
 
 class CheckRunner:
     def __init__(
-        self, host: str, built_in: Sequence[HealthCheck], on_change: Callable[[], None]
+        self,
+        host: str,
+        built_in: Sequence[HealthCheck],
+        slowdowns: Mapping[str, HealthCheck],
+        on_change: Callable[[], None],
     ) -> None:
+        """`slowdowns` are reported like the site's checks, since hosts can share their cause."""
         self._host = host
+        self._slowdowns = {
+            number: _CheckState(slowdowns[name])
+            for number, name in SLOWDOWN_CHECKS.items()
+            if name in slowdowns
+        }
         self._built_in = [_CheckState(check) for check in built_in]
         self._site: dict[str, _CheckState] = {}  # by command
         self._health: Health | None = None
@@ -58,11 +68,12 @@ class CheckRunner:
 
     @property
     def failing_site_checks(self) -> tuple[int, ...]:
-        """Their numbers, from 1. It is empty if a built-in check fails too."""
+        """Their numbers, from 1. It is empty if a check that has no number fails too."""
         if self._health is None or self._built_in_fails:
             return ()
         failing = (command for command, each in self._site.items() if each.debouncer.is_failing)
-        return tuple(self._health.checks.index(command) + 1 for command in failing)
+        slow = (number for number, each in self._slowdowns.items() if each.debouncer.is_failing)
+        return (*(self._health.checks.index(command) + 1 for command in failing), *slow)
 
     def request(self) -> int:
         """Has every check run again soon. Requests that come close together share a run."""
@@ -110,7 +121,7 @@ class CheckRunner:
 
     @property
     def _all(self) -> list[_CheckState]:
-        return [*self._built_in, *self._site.values()]
+        return [*self._built_in, *self._slowdowns.values(), *self._site.values()]
 
     @property
     def _built_in_fails(self) -> bool:

@@ -14,7 +14,7 @@ from litestar.params import FromPath, FromQuery, JSONBody
 from msgspec.structs import replace
 
 from tenure.schemas.assignment import Assignment, ImageId, Launch
-from tenure.schemas.config.health import MAX_COMMANDS
+from tenure.schemas.config.health import LAST_CHECK_NUMBER
 from tenure.schemas.errors import BadInput, Unavailable
 from tenure.schemas.events import (
     AgentReport,
@@ -299,8 +299,10 @@ def _check_milestones(milestones: Milestones) -> None:
 
 
 def _check_site_checks(numbers: tuple[int, ...]) -> None:
-    if list(numbers) != [n for n in range(1, MAX_COMMANDS + 1) if n in numbers]:
-        raise BadInput(f"`site_checks` is wrong. List numbers from 1 to {MAX_COMMANDS}, in order.")
+    if list(numbers) != [n for n in range(1, LAST_CHECK_NUMBER + 1) if n in numbers]:
+        raise BadInput(
+            f"`site_checks` is wrong. List numbers from 1 to {LAST_CHECK_NUMBER}, in order."
+        )
 
 
 def _check_host(field: str, named: str, host: str) -> None:

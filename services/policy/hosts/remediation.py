@@ -5,7 +5,8 @@
 
 A check can be wrong, and then it is wrong everywhere. So a host that fails one of the site's
 checks is only suspect until the others have reported, a check that fails on nearly all hosts is
-ignored, and only so many hosts are drained at once.
+ignored, and only so many hosts are drained at once. The checks for slowdowns count as the site's,
+since a hot room or a switch that is down slows many sound hosts.
 """
 
 from collections.abc import Iterator
@@ -16,7 +17,7 @@ from tenure.projections.state.cluster import Cluster
 from tenure.projections.state.hosts import Host
 from tenure.schemas import causes as c
 from tenure.schemas import decisions as d
-from tenure.schemas.config.health import MAX_COMMANDS
+from tenure.schemas.config.health import LAST_CHECK_NUMBER
 from tenure.schemas.events import HostChecked, HostJoined, RepairEnded
 from tenure.schemas.hosts import Cause, Condition
 from tenure.schemas.units import HOUR, Millis
@@ -94,6 +95,8 @@ def remediate_sick_hosts(plan: Plan) -> None:
             plan.make_all(_reopen_suspect(plan, host))
         if Cause.FAULT in host.drains and not host.broken and not plan.is_full():
             plan.make_all(_advance_repair(plan, host))
+        elif host.returns_by_itself and not host.is_sick and not plan.is_full():
+            plan.make(d.Undrain(host.spec.name, c.Recovered(host.is_ignored), Cause.FAULT))
     for host in sorted((each for each in hosts if each.is_sick), key=lambda h: not h.is_dead):
         if not plan.is_full() and plan.make_all(_drain_if_allowed(cluster, plan.now, host)):
             plan.wake(plan.now)
@@ -225,7 +228,7 @@ def _finding(event: HostChecked | HostJoined | RepairEnded) -> c.Checked:
 
 
 def _site_checks(event: HostChecked | HostJoined) -> tuple[int, ...]:
-    return () if event.condition is Condition.WELL else event.site_checks[:MAX_COMMANDS]
+    return () if event.condition is Condition.WELL else event.site_checks[:LAST_CHECK_NUMBER]
 
 
 def _unhealthy_or_draining(cluster: Cluster) -> list[Host]:

@@ -147,3 +147,14 @@ async def test_unused_virtual_renamed_and_ethernet_ports_are_no_faults(after, se
 def test_an_unknown_fault_cannot_be_ignored():
     (fault,) = health_faults(Health(ignored_faults=("PCI",)), Usage())
     assert "throttling, pcie, infiniband" in fault
+
+
+async def test_a_slowdown_is_numbered_so_that_hosts_can_be_compared(
+    driver, health_rig, monkeypatch
+):
+    monkeypatch.setattr(slowdowns, "LASTING_SECONDS", 0)
+    await health_rig.start(is_real=True)
+    driver.gpus[0].clock_reasons = HOT
+    report = await health_rig.next_report()
+    assert "too hot" in report.detail
+    assert report.site_checks == (33,)
