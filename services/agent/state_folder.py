@@ -12,6 +12,7 @@ hosts/NAME/runs/JOB.RUN/   a run's folder, which supervisor/run_folder.py descri
 hosts/NAME/gpus            the GPUs and NVLinks that the host has had
 hosts/NAME/pcie            the best that each GPU's PCIe link has been
 hosts/NAME/infiniband      the same for each InfiniBand port
+hosts/NAME/*.faults        the slowdowns that have lasted, for each check
 hosts/NAME/repair          the last repair that was started
 hosts/NAME/repair.log      that repair's output
 """

@@ -54,7 +54,7 @@ class HealthMonitor:
             gpus = GpuCheck(folder / "gpus", on_change, context.machine.accelerators)
             built_in = [gpus, FabricCheck(host, lambda: gpus.accelerators), DiskCheck(folder)]
             slowdowns = {
-                "throttling": ThrottleCheck(),
+                "throttling": ThrottleCheck(folder / "throttling"),
                 "pcie": PcieCheck(folder / "pcie"),
                 "infiniband": InfinibandCheck(folder / "infiniband"),
             }

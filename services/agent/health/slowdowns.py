@@ -6,8 +6,10 @@ been on this host, and not with its maker's figure, and only a fault that lasts 
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from time import monotonic
+from typing import NamedTuple
 
 import msgspec
 import pynvml
@@ -19,6 +21,7 @@ from tenure.services.agent.blocking_call import BlockingCaller
 from tenure.services.agent.discovery.nvidia import Handle, if_known, nvml_session
 from tenure.services.agent.health.results import WELL, CheckResult, degraded
 from tenure.services.agent.linux.kernel_files import SYS, read_text
+from tenure.services.agent.supervisor.run_folder import boot_id
 
 LASTING_SECONDS = 4 * 60  # This outlasts a burst of heat, and a port's coming up after a boot.
 
@@ -37,40 +40,67 @@ Faults = Mapping[str, str | None]  # by subject, with None for one that cannot b
 Speeds = dict[str, float]
 
 
+class _Sighting(NamedTuple):
+    fault: str
+    age: float  # the seconds for which it has been seen, up to `LASTING_SECONDS`
+    boot: str  # in which it was last seen
+
+
 class LastingFaults:
     """Looks for faults, and reports each that it has seen for `LASTING_SECONDS`, until it is gone.
 
     Time in which a subject cannot be judged counts neither way. So a host that is drained for a
     slow link does not look well just because it has become idle.
+
+    Faults that have lasted are kept beside `file`, and count at once after a restart. A reboot may
+    have mended one, so then it must be seen again. A port that is still coming up is seen as down,
+    which is harmless: a host that has just booted has `check_timeout` to get well.
     """
 
-    def __init__(self, look: Callable[[], Faults]) -> None:
+    def __init__(self, look: Callable[[], Faults], file: Path) -> None:
         self._look = look
+        self._file = file.with_suffix(".faults")
         self._caller = BlockingCaller()
         self._last: Faults = {}
         self._looked_at = 0.0
-        self._seen: dict[str, tuple[str, float]] = {}  # each subject's fault, and its seconds
+        self._seen: dict[str, _Sighting] | None = None  # by subject
 
     async def result(self, health: Health, is_ignored: bool) -> CheckResult:
-        faults: Faults = {}
         # The checks of the GPUs and of the disk report a driver or a disk that fails or hangs.
         with suppress(TimeoutError, pynvml.NVMLError):
-            if not is_ignored:
-                faults = await self._caller.call(self._look, seconds(health.check_timeout))
+            update = partial(self._update, is_ignored)
+            if lasting := await self._caller.call(update, seconds(health.check_timeout)):
+                return degraded("; ".join(lasting))
+        return WELL
+
+    def _update(self, is_ignored: bool) -> list[str]:
+        last, self._last = self._last, {}  # If this look fails, the time around it does not count.
+        self._last = faults = {} if is_ignored else self._look()
         before, self._looked_at = self._looked_at, monotonic()
-        self._seen = {subject: seen for subject, seen in self._seen.items() if subject in faults}
+        kept, boot = self._read(), boot_id()
+        known = kept if self._seen is None else self._seen
+        self._seen = seen = {subject: known[subject] for subject in known if subject in faults}
         for subject, fault in faults.items():
             if fault:
-                more = self._looked_at - before if self._last.get(subject) else 0
-                self._seen[subject] = fault, self._seen.get(subject, ("", 0))[1] + more
-        self._last = faults
-        lasting = [fault for fault, age in self._seen.values() if age >= LASTING_SECONDS]
-        return degraded("; ".join(lasting)) if lasting else WELL
+                more = self._looked_at - before if last.get(subject) else 0
+                age = seen[subject].age + more if subject in seen else 0
+                seen[subject] = _Sighting(fault, min(age, LASTING_SECONDS), boot)
+        lasting = {subject: each for subject, each in seen.items() if each.age >= LASTING_SECONDS}
+        if lasting != kept:
+            with suppress(OSError), atomic_write(self._file) as file:  # The next look tries again.
+                file.write(msgspec.json.encode(lasting))
+        return [each.fault for each in lasting.values() if each.boot == boot]
+
+    def _read(self) -> dict[str, _Sighting]:
+        try:
+            return msgspec.json.decode(self._file.read_bytes(), type=dict[str, _Sighting])
+        except (OSError, ValueError):  # Each fault then has to last again.
+            return {}
 
 
 class ThrottleCheck:
-    def __init__(self) -> None:
-        self._faults = LastingFaults(self._look)
+    def __init__(self, file: Path) -> None:
+        self._faults = LastingFaults(self._look, file)
 
     async def check(self, health: Health) -> CheckResult:
         return await self._faults.result(health, "throttling" in health.ignored_faults)
@@ -89,7 +119,7 @@ class ThrottleCheck:
 class PcieCheck:
     def __init__(self, file: Path) -> None:
         self._best = BestSpeeds(file)
-        self._faults = LastingFaults(self._look)
+        self._faults = LastingFaults(self._look, file)
 
     async def check(self, health: Health) -> CheckResult:
         return await self._faults.result(health, "pcie" in health.ignored_faults)
@@ -133,7 +163,7 @@ class InfinibandCheck:
     def __init__(self, file: Path, sys: Path = SYS) -> None:
         self._sys = sys
         self._best = BestSpeeds(file)
-        self._faults = LastingFaults(self._look)
+        self._faults = LastingFaults(self._look, file)
 
     async def check(self, health: Health) -> CheckResult:
         return await self._faults.result(health, "infiniband" in health.ignored_faults)

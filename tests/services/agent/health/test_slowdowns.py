@@ -26,13 +26,13 @@ def after(monkeypatch):
 
 
 @pytest.mark.parametrize("reason", ["GpuIdle", "SwPowerCap", "SwThermalSlowdown", "SyncBoost"])
-async def test_the_drivers_own_limits_on_clocks_are_normal(driver, after, reason):
+async def test_the_drivers_own_limits_on_clocks_are_normal(driver, after, tmp_path, reason):
     driver.gpus[0].clock_reasons = getattr(pynvml, f"nvmlClocksThrottleReason{reason}")
-    assert not await after(10, ThrottleCheck())
+    assert not await after(10, ThrottleCheck(tmp_path / "throttling"))
 
 
-async def test_a_slowdown_by_the_hardware_counts_only_while_it_lasts(driver, after):
-    check = ThrottleCheck()
+async def test_a_slowdown_by_the_hardware_counts_only_while_it_lasts(driver, after, tmp_path):
+    check = ThrottleCheck(tmp_path / "throttling")
     for reasons in (HOT, 0, HOT):
         driver.gpus[1].clock_reasons = reasons
         assert not await after(4, check)
@@ -42,7 +42,7 @@ async def test_a_slowdown_by_the_hardware_counts_only_while_it_lasts(driver, aft
 
 async def test_a_driver_that_fails_is_left_to_the_check_of_the_gpus(driver, after, tmp_path):
     driver.init_error = pynvml.NVML_ERROR_DRIVER_NOT_LOADED
-    assert not await after(9, ThrottleCheck())
+    assert not await after(9, ThrottleCheck(tmp_path / "throttling"))
     assert not await after(9, PcieCheck(tmp_path / "pcie"))
 
 
@@ -158,3 +158,37 @@ async def test_a_slowdown_is_numbered_so_that_hosts_can_be_compared(
     report = await health_rig.next_report()
     assert "too hot" in report.detail
     assert report.site_checks == (33,)
+
+
+async def test_a_known_fault_counts_at_once_after_a_reboot_until_it_is_gone(
+    after, set_port, tmp_path, monkeypatch
+):
+    file = tmp_path / "infiniband"
+    set_port("mlx5_0")
+    await after(1, check := InfinibandCheck(file, tmp_path))
+    set_port("mlx5_0", state="2: Polling")
+    assert await after(5, check)
+    monkeypatch.setattr(slowdowns, "boot_id", lambda: "another")
+    assert "is down" in await after(1, rebooted := InfinibandCheck(file, tmp_path))
+    set_port("mlx5_0")
+    assert not await after(1, rebooted)
+    set_port("mlx5_0", state="2: Polling")
+    assert not await after(4, InfinibandCheck(file, tmp_path))
+
+
+async def test_a_reboot_may_have_mended_a_link_that_cannot_be_judged_yet(
+    driver, after, tmp_path, monkeypatch
+):
+    gpu, file = driver.gpus[1], tmp_path / "pcie"
+    await after(1, check := PcieCheck(file))
+    gpu.pcie, gpu.tenants = (5, 8), BUSY
+    await after(5, check)
+    gpu.tenants, gpu.performance_state = {}, 8
+    assert await after(1, PcieCheck(file))
+    monkeypatch.setattr(slowdowns, "boot_id", lambda: "another")
+    driver.init_error, no_error = pynvml.NVML_ERROR_DRIVER_NOT_LOADED, driver.init_error
+    assert not await after(1, rebooted := PcieCheck(file))
+    driver.init_error = no_error
+    assert not await after(1, rebooted)
+    gpu.tenants, gpu.performance_state = BUSY, 0
+    assert await after(1, rebooted)
