@@ -264,6 +264,7 @@ class CheckEnded(Tagged, frozen=True):
     number: int
     passed: bool
     detail: str = ""
+    interrupted: bool = False  # Its agent restarted meanwhile, so there is no result.
 
 
 class RunIdle(Tagged, frozen=True):

@@ -1,12 +1,13 @@
 """Runs the idle check that the scheduler has ordered, and kills it once the order is gone.
 
-The scheduler decides what a result means. An agent that restarts in the middle runs the check
-again, once it has killed what is left of the first try.
+The scheduler decides what a result means. An agent that restarts in the middle kills what is left
+of the check and reports that, so that the scheduler orders it again with a new deadline.
 """
 
 import asyncio
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,19 @@ from tenure.services.agent.blocking_call import IoThreads
 from tenure.services.agent.health.checks import CheckCommand
 from tenure.services.agent.supervisor import process_tree
 from tenure.services.agent.supervisor.run_folder import boot_id, read_slot, write_slot
+
+MAX_INTERRUPTIONS = 3  # After this many in a row, the check itself seems to stop the agent.
+
+
+class _Record(NamedTuple):
+    """The last check that was started."""
+
+    boot: str = ""
+    pid: int = 0
+    start: int = 0
+    cluster: str = ""
+    number: int = 0
+    interruptions: int = 0  # of the tries just before it
 
 
 class _Order(NamedTuple):
@@ -36,6 +50,8 @@ class IdleChecker:
         self._order: _Order | None = None
         self._order_changed = asyncio.Event()
         self._ended: CheckEnded | None = None
+        self._left = _Record()  # by the agent before this one
+        self._interruptions = 0
 
     def follow(self, assignment: Assignment, is_empty: bool) -> None:
         """A lost run may still be dying on a host that the scheduler takes for empty."""
@@ -62,30 +78,37 @@ class IdleChecker:
         if order is None:
             return
         check, name = order.check, order.host.name
-        command = CheckCommand(name, check.command, _variables(order), self._record_start)
-        ran = await command.run("it", order.timeout)
+        if (order.cluster, check.number) != (self._left.cluster, self._left.number):
+            on_start = partial(self._io.run, self._write_record, order)
+            command = CheckCommand(name, check.command, _variables(order), on_start)
+            ran = await command.run("it", order.timeout)
+            detail, self._interruptions = ran.result.detail[:MAX_TEXT_LENGTH], 0
+            ended = CheckEnded(name, check.number, ran.code == 0, detail)
+        elif (count := self._left.interruptions + 1) < MAX_INTERRUPTIONS:
+            self._interruptions = count
+            ended = CheckEnded(name, check.number, False, interrupted=True)
+        else:
+            detail = f"the agent stopped in {count} tries in a row"
+            ended = CheckEnded(name, check.number, False, detail)
         if order is self._order:
-            detail = ran.result.detail[:MAX_TEXT_LENGTH]
-            self._ended = CheckEnded(name, check.number, ran.code == 0, detail)
+            self._ended = ended
             self._on_change()
 
-    async def _record_start(self, pid: int) -> None:
-        await self._io.run(self._write_record, pid)
-
-    def _write_record(self, pid: int) -> None:
+    def _write_record(self, order: _Order, pid: int) -> None:
         with suppress(OSError):
             if process := process_tree.inspect(pid):
-                record = {"boot": boot_id(), "pid": pid, "start": process.start}
-                write_slot(self._record_file, record, durable=False)
+                tried = order.cluster, order.check.number, self._interruptions
+                record = _Record(boot_id(), pid, process.start, *tried)
+                write_slot(self._record_file, record._asdict(), durable=True)
 
     def _kill_leftover(self) -> None:
         """An agent that was killed leaves its check running, which would keep the GPUs busy."""
-        with suppress(OSError, ValueError):
-            record = read_slot(self._record_file)
-            if record and record["boot"] == boot_id():
-                process = process_tree.Process(record["pid"], 0, record["start"], "")
+        with suppress(OSError, ValueError, TypeError):
+            self._left = record = _Record(**read_slot(self._record_file) or {})
+            if record.boot == boot_id():
+                process = process_tree.Process(record.pid, 0, record.start, "")
                 if not process.has_ended():
-                    process_tree.kill_command(record["pid"])
+                    process_tree.kill_command(record.pid)
 
 
 def _variables(order: _Order) -> dict[str, str]:

@@ -36,7 +36,7 @@ def check_ended(cluster: Cluster, now: Millis, event: CheckEnded) -> Iterator[d.
         yield d.Refuse(d.Refusal.REPEATED, reason)
         return
     sides = _sides(cluster, check)
-    if not _may_go_on(cluster, sides):
+    if event.interrupted or not _may_go_on(cluster, sides):
         yield from _call_off(sides)
     elif not event.passed:  # Its partner is stopped too, since it may wait for this one in vain.
         yield from _fail(cluster, now, sides, c.clipped(event.detail))

@@ -248,6 +248,9 @@ class ScenarioPlayer:
     def repaired(self, host, condition):
         yield e.RepairEnded(host, self.cluster.hosts[host].repairs, Condition(condition))
 
+    def interrupted(self, host):
+        yield e.CheckEnded(host, self.cluster.hosts[host].check.number, False, interrupted=True)
+
     def results(self, *hosts, bad=""):
         """These hosts, or all, end their idle checks. One fails with a `bad` host, or `all`."""
         for name in hosts or self.cluster.hosts:

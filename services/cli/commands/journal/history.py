@@ -162,6 +162,8 @@ def _describe_event(event: e.Event) -> str:
             return f"{event.host}, by {event.by}"
         case e.HostChecked() | e.RepairEnded():
             return f"{event.host} is {event.condition}"
+        case e.CheckEnded(host, interrupted=True):
+            return f"{host} was interrupted"
         case e.CheckEnded(host, passed=passed):
             return f"{host} {'passed' if passed else 'failed'}"
         case e.RunQuiet(run=run, host=host) | e.MilestonesReached(run=run, host=host):

@@ -46,7 +46,7 @@ async def test_a_check_waits_until_nothing_of_a_run_is_alive(health_rig, monkeyp
     assert (await health_rig.next_report()).passed
 
 
-async def test_a_new_agent_kills_what_the_last_one_left_and_starts_again(health_rig, monkeypatch):
+async def test_a_new_agent_kills_what_the_last_one_left_and_says_so(health_rig, monkeypatch):
     await health_rig.start()
     health_rig.order_check(check(UNTIL_GO))
     (first,) = await health_rig.has_lines("pids")
@@ -56,7 +56,21 @@ async def test_a_new_agent_kills_what_the_last_one_left_and_starts_again(health_
         await health_rig.stop()
     assert alive(int(first))
     await health_rig.start()
-    await health_rig.has_lines("pids", 2)
     await until(lambda: not alive(int(first)))
     (health_rig.work / "go").touch()
-    assert await health_rig.next_report() == CheckEnded("h-1", 1, True)
+    assert await health_rig.next_report() == CheckEnded("h-1", 1, False, interrupted=True)
+    health_rig.order_check(check(UNTIL_GO, 2))
+    assert await health_rig.next_report() == CheckEnded("h-1", 2, True)
+
+
+async def test_a_check_that_keeps_stopping_its_agent_fails(health_rig):
+    await health_rig.start()
+    record, reports = health_rig.host_folder / "idle-check", []
+    for number in (1, 2, 3):
+        health_rig.order_check(check(UNTIL_GO, number))
+        await until(lambda n=number: record.exists() and f'"number": {n}' in record.read_text())
+        await health_rig.stop()
+        await health_rig.start()
+        reports.append(await health_rig.next_report())
+    assert [report.interrupted for report in reports] == [True, True, False]
+    assert reports[-1] == CheckEnded("h-1", 3, False, "the agent stopped in 3 tries in a row")
