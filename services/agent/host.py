@@ -115,8 +115,24 @@ class HostAgent:
                 self._run_tasks[id] = self._tasks.create_task(run.watch())
             while await self._changed.wait():
                 self._changed.clear()
-                if self._assignment is not None:
+                if self._assignment is None:
+                    continue
+                if self._folder.is_shutting_down():
+                    self._wait_for_shutdown(self._assignment)
+                else:
                     await self._reconcile(self._assignment)
+
+    def _wait_for_shutdown(self, assignment: Assignment) -> None:
+        """Heartbeats go on while the runs save, and a run that is no longer assigned is killed.
+
+        All else is left to the next agent. An exit reported now could bring its job straight back
+        here, and a check may fail only because what it needs has been shut down.
+        """
+        self._outbox.update([])
+        runs = {id: run.status for id, run in self._runs.items()}
+        for action in r.reconcile(r.Situation(self.spec, self._watermark, runs, assignment)):
+            if isinstance(action, r.KillRun):
+                self._runs[action.id].send(Control.KILL)
 
     async def _reconcile(self, assignment: Assignment) -> None:
         self.spec = await self._context.suspending.describe(self.spec, assignment)

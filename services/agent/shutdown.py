@@ -5,7 +5,8 @@ longer save anything to a shared folder. tenure-shutdown.service runs this modul
 
     python -m tenure.services.agent.shutdown STATE_FOLDER
 
-The agent has stopped by then, or the scheduler would place the requeued jobs here again.
+The agent stops only afterwards: without its heartbeats, a job could start elsewhere while its run
+here still saves. A mark in the state folder tells it to launch and report nothing meanwhile.
 """
 
 import os
@@ -15,6 +16,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from tenure.services.agent.state_folder import SHUTDOWN_MARK
 from tenure.services.agent.supervisor.run_folder import RunFolder
 
 POLL_SECONDS = 0.2
@@ -22,17 +24,23 @@ POLL_SECONDS = 0.2
 
 def stop_runs(state_folder: Path) -> None:
     """Returns once every run has ended. On SIGTERM, a supervisor stops its run with a grace."""
-    runs = [RunFolder(path) for path in state_folder.glob("hosts/*/runs/*")]
+    with suppress(OSError):  # An agent that cannot write here cannot launch a run either.
+        (state_folder / SHUTDOWN_MARK).touch()
     signalled = set()
-    while runs := [run for run in runs if _is_supervised(run)]:
+    while runs := _supervised_runs(state_folder):
         for run in runs:
             record = run.read()  # A run that has only just been launched has no supervisor yet.
-            if record.supervisor and record.ending is None and run not in signalled:
+            if record.supervisor and record.ending is None and run.path not in signalled:
                 print(f"stopping run {run.path.name}", flush=True)
-                signalled.add(run)
+                signalled.add(run.path)
                 with suppress(ProcessLookupError):
                     os.kill(record.supervisor, signal.SIGTERM)
         time.sleep(POLL_SECONDS)
+
+
+def _supervised_runs(state_folder: Path) -> list[RunFolder]:
+    """The list may grow, since the agent finishes any launch that it had begun."""
+    return list(filter(_is_supervised, map(RunFolder, state_folder.glob("hosts/*/runs/*"))))
 
 
 def _is_supervised(run: RunFolder) -> bool:

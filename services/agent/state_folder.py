@@ -3,6 +3,7 @@
 lock                       held by the one agent that uses the folder
 launcher.log               errors of the launcher and the supervisors; normally empty
 lingering/ACCOUNT          marks an account for which the agent turned on logind's lingering
+shutting-down              marks a shutdown of the machine, until the next agent starts
 tenure-images/             the images of suspended runs, unless [suspend] names a folder
 trial/                     the runs of the trial of suspending, while the agent starts
 suspends, suspends-gpus    the hardware and software with which that trial has passed
@@ -17,6 +18,7 @@ hosts/NAME/repair.log      that repair's output
 """
 
 import fcntl
+import os
 import re
 import uuid
 from collections.abc import Iterable, Iterator
@@ -38,6 +40,7 @@ from tenure.services.agent.supervisor.run_folder import (
 
 LAUNCHER_LOG = "launcher.log"
 LINGERING = "lingering"
+SHUTDOWN_MARK = "shutting-down"
 
 
 class _State(Frozen, frozen=True):
@@ -60,6 +63,7 @@ def lock_state_folder(folder: Path) -> Iterator[None]:
                     f"another agent is using the state folder {folder}. Stop that one first: "
                     "its jobs will go on, and this one will adopt them."
                 ) from None
+            (folder / SHUTDOWN_MARK).unlink(missing_ok=True)
         yield
 
 
@@ -79,6 +83,10 @@ class HostFolder:
     def __init__(self, state_folder: Path, host: str) -> None:
         self.path = state_folder / "hosts" / host
         self._runs = self.path / "runs"
+        self._shutdown_mark = state_folder / SHUTDOWN_MARK
+
+    def is_shutting_down(self) -> bool:
+        return os.access(self._shutdown_mark, os.F_OK)
 
     def open(self) -> tuple[str, Watermark]:
         """Returns the agent's id and watermark. The id is new if the runs' records were lost."""

@@ -1,5 +1,6 @@
 """A run that a shutdown ends has vanished, whatever its exit code."""
 
+import asyncio
 import os
 import re
 import signal
@@ -18,6 +19,20 @@ from tests.support.waiting import until
 
 # As Lightning does, it exits with 0 on SIGTERM.
 POLITE = "trap 'exit 0' TERM; sleep {}; echo pid $$; sleep 1000 & wait"
+SAVES_UNTIL_TOLD = """
+    trap 'echo saving; until [ -e go ]; do sleep 0.05; done; echo saved > checkpoint; exit' TERM
+    echo pid $$; sleep 1000 & wait
+"""
+UNIT = (Path(__file__).parents[4] / "deploy/systemd/tenure-shutdown.service").read_text()
+
+
+def stop_command(rig):
+    flags = re.search(r"/bin/python (.*) /var/lib/tenure-agent", UNIT)[1].split()
+    return [sys.executable, *flags, rig.state]
+
+
+def stops_before(unit):
+    return unit in " ".join(re.findall(r"^After=(.*)", UNIT, re.MULTILINE)).split()
 
 
 async def polite_run(rig, age=0):
@@ -82,10 +97,40 @@ async def test_the_shutdown_unit_gives_each_run_its_signal_and_waits_for_it(rig)
     jobs = [rig.place(slow), rig.place(slow)]
     pids = [pid for job in jobs for pid in await rig.pids(job)]
     await rig.stop()
-    unit = (Path(__file__).parents[4] / "deploy/systemd/tenure-shutdown.service").read_text()
-    flags = re.search(r"/bin/python (.*) /var/lib/tenure-agent", unit)[1].split()
-    subprocess.run([sys.executable, *flags, rig.state], check=True)
+    subprocess.run(stop_command(rig), check=True)
     assert (rig.work / "checkpoint").read_text() == "saved\n" * 2
     assert not any(map(alive, pids))
     await rig.start()
     assert [(await rig.exit_of(job)).ending for job in jobs] == [Ending.VANISHED] * 2
+
+
+async def test_while_runs_save_the_agent_sends_heartbeats_and_launches_and_reports_nothing(rig):
+    assert stops_before("tenure-agent.service")
+    quick, main, _ = await polite_run(rig)
+    slow = rig.place(SAVES_UNTIL_TOLD)
+    await rig.pids(slow)
+    unit = await asyncio.create_subprocess_exec(*stop_command(rig))
+    await rig.says(slow, "saving")
+    await until(lambda: not alive(main.pid) and quick in rig.fully_uploaded, "the quick run to end")
+    late = rig.place("true")
+    await rig.idles()
+    (rig.work / "go").touch()
+    assert await unit.wait() == 0
+    await rig.idles()
+    assert (rig.work / "checkpoint").read_text() == "saved\n"
+    assert not rig.exits
+    assert not rig.folder_of(late).path.exists()
+    await rig.stop()
+    await rig.start()
+    endings = [(await rig.exit_of(job)).ending for job in (quick, slow, late)]
+    assert endings == [Ending.VANISHED, Ending.VANISHED, Ending.EXITED]
+
+
+async def test_a_run_that_the_scheduler_gives_up_during_a_shutdown_is_killed(rig):
+    job = rig.place(SAVES_UNTIL_TOLD)
+    (pid,) = await rig.pids(job)
+    unit = await asyncio.create_subprocess_exec(*stop_command(rig))
+    await rig.says(job, "saving")
+    rig.release(job)
+    await until(lambda: not alive(pid), "the run to be killed")
+    assert await unit.wait() == 0
