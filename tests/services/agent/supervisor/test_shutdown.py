@@ -134,3 +134,8 @@ async def test_a_run_that_the_scheduler_gives_up_during_a_shutdown_is_killed(rig
     rig.release(job)
     await until(lambda: not alive(pid), "the run to be killed")
     assert await unit.wait() == 0
+
+
+def test_runs_are_stopped_before_the_daemons_of_their_containers():
+    assert stops_before("docker.service")
+    assert stops_before("containerd.service")
