@@ -103,6 +103,7 @@ async def all_services(
             start("processor", processor.run)
             start("API", api.run)
             await api.ready.wait()
+            await api.backend.token_history.record()  # So that no step follows `ready` unasked.
             api.backend.require_account = LocalAccounts(accounts, hosts, is_pretend).require
             save_address(listener, home)
             if listener.certificate:
