@@ -5,7 +5,8 @@ from pathlib import Path
 
 
 def test_the_benchmark_prints_a_column_for_each_case(tmp_path):
-    flags = ["--hosts=2", "--days=9", "--seeds=1", f"--keep={tmp_path}"]
+    """In so small a lab one seed's figures swing widely with any change, so it takes a mean."""
+    flags = ["--hosts=2", "--days=9", "--seeds", "1", "2", "3", f"--keep={tmp_path}"]
     command = [sys.executable, "-m", "tests.benchmarks.policy", *flags]
     table = subprocess.check_output(command, cwd=Path(__file__).parents[2], text=True)
     rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in table.splitlines()]
