@@ -208,6 +208,9 @@ class SimulatedHostFolder:
     def open(self):
         return self._agent, self._watermark
 
+    def is_shutting_down(self):
+        return False  # These machines only crash.
+
     def runs(self):
         return sorted(self.records)
 
