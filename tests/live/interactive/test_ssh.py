@@ -66,7 +66,7 @@ class Laptop(LiveCluster):
     def quietly(self, *command, **options):
         """The output of a command that must succeed, with no prompt or warning."""
         code, output, errors = self.run(*command, **options)
-        assert (code, errors) == (0, "")
+        assert (code, errors) == (0, ""), errors
         return output.decode().strip()
 
     def refused(self, *command):
