@@ -4,10 +4,12 @@ The client opens a WebSocket to the API, which joins it to one from the run's ho
 the client opens another and resumes the same stream.
 """
 
+import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from http.client import HTTPException
 from io import BytesIO
 from typing import Any, Self
 
@@ -40,17 +42,16 @@ class RelaySocket:
         address = endpoint.address
         try:
             # With a socket of its own, the token follows no redirect and passes no proxy.
-            (sock := transport.connect(endpoint, tls=None).sock).settimeout(None)
+            # That socket has any TLS already, so the scheme is always ws.
             self._socket = connect(
-                f"ws{str(address).removeprefix('http')}/v1/relay/lines/{ticket.secret}",
-                sock=sock,
-                ssl=endpoint.tls(),
+                f"ws:{str(address).partition(':')[2]}/v1/relay/lines/{ticket.secret}",
+                sock=_socket_to(endpoint),
                 additional_headers=endpoint.headers(),
                 compression=None,
                 max_queue=None,  # Flow control bounds the queue, and pings must be read.
                 close_timeout=CLOSE_SECONDS,
             ).__enter__()
-        except (OSError, WebSocketException) as error:
+        except (OSError, HTTPException, WebSocketException) as error:
             raise Unavailable(
                 f"cannot open a WebSocket to {address}: {error}. A proxy in front of the API must "
                 "let WebSockets through, and send all of /v1/relay/ to one API."
@@ -76,6 +77,22 @@ class RelaySocket:
 
     def close(self) -> None:
         self._socket.close()
+
+
+def _socket_to(endpoint: Endpoint) -> socket.socket:
+    """Over TLS, a first request reads the session tickets that follow the handshake.
+
+    The library would read them in one thread while it wrote in another, and could then hang.
+    """
+    connection = transport.connect(endpoint, endpoint.tls())
+    if endpoint.address.secure:
+        connection.request("GET", f"{endpoint.address.prefix}/healthz")
+        connection.getresponse().read()
+    if connection.sock is None:  # A proxy that keeps no connection alive has closed it.
+        connection = transport.connect(endpoint, endpoint.tls())
+    sock: socket.socket = connection.sock
+    sock.settimeout(None)
+    return sock
 
 
 class Disconnected(Unavailable):
