@@ -21,8 +21,10 @@ def across_roles(scope: SearchScope, search: Search) -> Placement | None:
 
     So the second try is on hosts where all the roles are known to fit, and no such job starves.
     """
+    if found := _in_turn(scope, search, {}):
+        return found
     packed = ready_hosts_for_roles(scope.snapshot.pool, scope.job.shape)
-    return _in_turn(scope, search, {}) or (_in_turn(scope, search, packed) if packed else None)
+    return _in_turn(scope, search, packed) if packed else None
 
 
 def _in_turn(scope: SearchScope, search: Search, hosts: Mapping[str, Mask]) -> Placement | None:

@@ -3,7 +3,7 @@
 from functools import cached_property
 from operator import attrgetter
 
-from tenure.projections.state.allocations import Mask
+from tenure.projections.state.allocations import ALL, Mask
 from tenure.projections.state.jobs import Job
 from tenure.projections.state.slots import Slots
 from tenure.schemas import causes as c
@@ -15,7 +15,6 @@ from tenure.services.policy.placement.search import Search, might_fit
 from tenure.services.policy.pool_snapshot import PoolSnapshot
 from tenure.services.policy.preemption.eligibility import Runs, is_spared
 
-_WHOLE_HOST: Mask = -1
 _id = attrgetter("id")
 
 
@@ -119,6 +118,6 @@ def _take_room(snapshot: PoolSnapshot, run: Job, taken: dict[Slots, Mask]) -> bo
             # A search does not see the CPUs, memory and devices of runs that have yet to move.
             for slots, each in pool.allocations(run, room.members):
                 is_alone = each.needs.millicpus or each.needs.memory_mib or each.needs.devices
-                taken[slots] = taken.get(slots, 0) | (_WHOLE_HOST if is_alone else each.mask)
+                taken[slots] = taken.get(slots, 0) | (ALL if is_alone else each.mask)
             return True
     return False

@@ -16,6 +16,7 @@ from tenure.services.slurm.running.link import (
     Link,
     LinkAddress,
     LinkMessage,
+    serve_in_threads,
 )
 
 SECRET_BYTES = 16
@@ -39,13 +40,7 @@ class Hub:
         self._notify, self._changed = notify, threading.Condition()
         self._links: dict[int, Link] = {}
         self._fences: dict[str, dict[int, bytes]] = defaultdict(dict)
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self) -> None:
-        while True:
-            with suppress(OSError):
-                connection, _ = self._listener.accept()
-                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+        serve_in_threads(self._listener, self._serve)
 
     def _serve(self, connection: socket.socket) -> None:
         if not self._knows_secret(connection):

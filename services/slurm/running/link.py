@@ -6,7 +6,7 @@ must tell one another, and which tasks have ended. It is a direct connection, as
 
 import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
@@ -85,3 +85,15 @@ class Link:
         with suppress(OSError), self._connection, self._connection.makefile("rb") as lines:
             whole = (line for line in lines if line.endswith(b"\n"))
             yield from (msgspec.json.decode(line, type=LinkMessage) for line in whole)
+
+
+def serve_in_threads(listener: socket.socket, serve: Callable[[socket.socket], None]) -> None:
+    """Returns at once. From then on, each connection is served in a thread of its own."""
+
+    def accept() -> None:
+        while True:
+            with suppress(OSError):
+                connection, _ = listener.accept()
+                threading.Thread(target=serve, args=(connection,), daemon=True).start()
+
+    threading.Thread(target=accept, daemon=True).start()

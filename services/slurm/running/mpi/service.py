@@ -13,6 +13,7 @@ from typing import Protocol
 from tenure.schemas.errors import TenureError
 from tenure.schemas.system.loopback import LOOPBACK, client_uid
 from tenure.services.slurm.messages import warn
+from tenure.services.slurm.running.link import serve_in_threads
 from tenure.services.slurm.running.mpi.folder import SharedFolder
 from tenure.services.slurm.running.mpi.world import SERVER_NAME, World
 
@@ -120,13 +121,7 @@ class _Port:
         self._starting = threading.Lock()
         self._listener = socket.create_server((LOOPBACK, 0), backlog=socket.SOMAXCONN)
         self.number: int = self._listener.getsockname()[1]
-        threading.Thread(target=self._accept, daemon=True).start()
-
-    def _accept(self) -> None:
-        while True:
-            with suppress(OSError):
-                connection, _ = self._listener.accept()
-                threading.Thread(target=self._serve, args=(connection,), daemon=True).start()
+        serve_in_threads(self._listener, self._serve)
 
     def _serve(self, connection: socket.socket) -> None:
         with suppress(OSError), connection:
